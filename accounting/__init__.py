@@ -1,0 +1,1 @@
+"""Runs, the hourly ledger, and owed against delivered."""

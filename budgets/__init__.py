@@ -1,0 +1,1 @@
+"""Clusters, the budget tree, shares, roles and history."""

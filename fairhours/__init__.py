@@ -1,0 +1,1 @@
+"""Share GPU clusters by budgets of GPU time."""

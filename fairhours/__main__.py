@@ -1,0 +1,3 @@
+from fairhours.cli import main
+
+main()

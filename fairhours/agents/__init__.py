@@ -1,0 +1,1 @@
+"""Backends: separate processes that speak to the service over REST alone."""

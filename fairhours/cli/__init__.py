@@ -1,0 +1,20 @@
+"""The `fairhours` command. Each module imports its heavy parts inside its commands, to start quickly."""
+
+import typer
+
+from common.errors import Refused
+from fairhours.cli import agents, imports, researcher, service, simulate, users
+
+app = typer.Typer(
+    help="Share GPU clusters by budgets of GPU time.", no_args_is_help=True, pretty_exceptions_enable=False
+)
+for module in (service, users, simulate, imports, agents, researcher):
+    app.add_typer(module.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="fairhours")
+    except Refused as refusal:
+        typer.echo(f"Error: {refusal.message}", err=True)
+        raise SystemExit(2) from None

@@ -1,0 +1,168 @@
+"""Django's settings, all taken from the environment. docs/install.md lists the variables."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import environ
+
+from fairhours import secret_key
+
+env = environ.Env()
+
+# A wheel carries templates/ and static/ inside this package; a checkout has them beside it.
+_package = Path(__file__).resolve().parent
+ASSETS = _package if (_package / "templates").is_dir() else _package.parent
+
+DATA_FOLDER = Path(env.str("FAIRHOURS_DATA", "") or "~/.local/share/fairhours").expanduser()
+DATA_FOLDER.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+SECRET_KEY = env.str("FAIRHOURS_SECRET_KEY", "") or secret_key.load_or_create(DATA_FOLDER)
+DEBUG = env.bool("FAIRHOURS_DEBUG", False)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("FAIRHOURS_HOSTS", default=[])]
+# Where people reach the service, for links in emails and webhooks.
+PUBLIC_URL = env.str("FAIRHOURS_PUBLIC_URL", "").rstrip("/")
+# Set by `fairhours demo` alone: it turns on one-click sign-in.
+DEMO = False
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "rest_framework",
+    "common",
+    "notifications",
+    "budgets",
+    "accounting",
+    "scheduler",
+    "imports",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    "common.middleware.PageMiddleware",
+]
+ROOT_URLCONF = "fairhours.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [ASSETS / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                "fairhours.navigation.navigation",
+            ]
+        },
+    }
+]
+
+if env.str("DATABASE_URL", ""):
+    _database = env.db_url("DATABASE_URL")
+else:
+    _database = {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_FOLDER / "fairhours.sqlite3"}
+if _database["ENGINE"].endswith("sqlite3"):
+    # IMMEDIATE takes the write lock at BEGIN, so writers queue instead of failing halfway.
+    _database["OPTIONS"] = {
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 60,
+        "init_command": "PRAGMA journal_mode=WAL",
+    }
+DATABASES = {"default": {**_database, "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+LOGIN_URL = "sign-in"
+LOGIN_REDIRECT_URL = "home"
+LOGOUT_REDIRECT_URL = "sign-in"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+# Served straight from the installed packages, so there is no collectstatic step and no CDN.
+_plotly = find_spec("plotly")
+assert _plotly and _plotly.origin
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [ASSETS / "static", ("plotly", Path(_plotly.origin).parent / "package_data")]
+WHITENOISE_USE_FINDERS = True
+WHITENOISE_MAX_AGE = 600
+
+DATA_UPLOAD_MAX_MEMORY_SIZE = 64 * 2**20  # a complete report of 100,000 GPUs is about 20 MB
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # a few for each child of a very wide node
+
+vars().update(env.email_url("FAIRHOURS_EMAIL_URL", default="dummymail://"))
+EMAIL_ENABLED = bool(env.str("FAIRHOURS_EMAIL_URL", ""))
+EMAIL_TIMEOUT = 10
+DEFAULT_FROM_EMAIL = env.str("FAIRHOURS_EMAIL_FROM", "fairhours@localhost")
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "budgets.authentication.TokenAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["budgets.authentication.IsPerson"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "common.api.handle_exception",
+    "COERCE_DECIMAL_TO_STRING": False,
+    "TEST_REQUEST_DEFAULT_FORMAT": "json",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Fairhours",
+    "DESCRIPTION": "Budgets of GPU time in, scheduling decisions out. Amounts are GPU-hours.",
+    "VERSION": "1",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "COMPONENT_SPLIT_REQUEST": True,
+    "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    # Enums stay beside their fields: many fields are named `state` or `kind`.
+    "POSTPROCESSING_HOOKS": [],
+}
+
+REDIS_URL = env.str("REDIS_URL", "")
+RUN_TASKS_INLINE = False
+TICK_SECONDS = 5
+CELERY_BROKER_URL = REDIS_URL or "memory://"
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
+CELERY_TASK_ROUTES = {"scheduler.tasks.tick*": {"queue": "ticks"}}
+# Without Redis, threads of `fairhours serve` follow this same schedule.
+CELERY_BEAT_SCHEDULE = {
+    task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
+    for task, seconds in {
+        "scheduler.tasks.tick_all": TICK_SECONDS,
+        "scheduler.tasks.keep_house": 60,
+        "accounting.tasks.keep_house": 60,
+        "budgets.tasks.keep_house": 60,
+        "notifications.tasks.send_digests": 60,
+    }.items()
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": env.str("FAIRHOURS_LOG_LEVEL", "WARNING")},
+}

@@ -1,0 +1,49 @@
+"""Gets Django and its database ready for a command."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from common.errors import Refused
+
+MIGRATION_LOCK = 0x66616972  # any number that no other program on the database uses
+
+
+def start_django(*, migrate: bool = True) -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "fairhours.settings"
+    import django
+    from django.core.management import call_command
+    from django.db import OperationalError
+
+    import fairhours.celery  # noqa: F401
+
+    try:
+        django.setup()
+    except OSError as error:
+        raise Refused(f"Can't use the data folder (FAIRHOURS_DATA): {error}") from error
+    if migrate:
+        try:
+            with _one_migration_at_a_time():
+                call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+        except OperationalError as error:
+            raise Refused(f"Can't use the database (DATABASE_URL): {error}") from error
+
+
+@contextmanager
+def _one_migration_at_a_time() -> Iterator[None]:
+    """The web server, the worker and beat usually start together."""
+    from django.conf import settings
+    from django.db import connection
+
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_lock(%s)", [MIGRATION_LOCK])
+        try:
+            yield
+        finally:
+            connection.close()  # which frees the lock
+    else:
+        with (settings.DATA_FOLDER / "migrate.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield

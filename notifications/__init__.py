@@ -1,0 +1,1 @@
+"""Tells people what happened: in the app, by email and by webhook."""

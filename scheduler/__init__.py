@@ -1,0 +1,1 @@
+"""Hosts, workloads, reports, the tick and its decisions."""

@@ -1,0 +1,8 @@
+from hypothesis import HealthCheck, settings
+
+import fairhours.celery  # noqa: F401
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")

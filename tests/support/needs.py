@@ -1,0 +1,34 @@
+"""What a test may need from the machine. A missing thing skips the test, but fails it in CI."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import psycopg
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+POSTGRES_URL = os.environ.get("FAIRHOURS_TEST_POSTGRES", "postgres://postgres@127.0.0.1:5432/postgres")
+
+
+def need(available, what):
+    if not available:
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"CI needs {what}")
+        pytest.skip(f"needs {what}")
+
+
+def shared(relative):
+    """A file of the reference data, which lies beside the checkout."""
+    path = ROOT.parent / "shared" / relative
+    need(path.exists(), f"the reference data file ../shared/{relative}")
+    return path
+
+
+@cache
+def postgres_answers():
+    try:
+        psycopg.connect(POSTGRES_URL, connect_timeout=2).close()
+    except psycopg.OperationalError:
+        return False
+    return True
