@@ -1,1 +1,307 @@
-"""The public Python client."""
+"""A Python client for the Fairhours REST API.
+
+    with Client.from_environment() as client:
+        workload = client.submit("h100", command=["python", "train.py"], gpus=8)
+        print(client.workload("h100", workload["id"])["state"])
+
+Replies are the API's own JSON, described by the TypedDicts below: times are RFC 3339 text and
+amounts are GPU-hours. Every failure is a `ClientError`: `Refused` when the service said no and
+changed nothing, `Unreachable` when there was no usable answer.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, NotRequired, Self, TypedDict
+from urllib.parse import quote
+
+import httpx
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+Mode = Literal["observe", "order", "enforce"]
+Action = Literal["start", "stop", "resize", "drain", "repair", "resume"]
+Json = dict[str, Any]
+
+
+class ClientError(Exception):
+    """Anything that this module raises."""
+
+
+class Unreachable(ClientError):
+    """No usable answer came. A request that changes something may or may not have taken effect."""
+
+
+class Refused(ClientError):
+    """The service said no. `status` is the HTTP status; `errors` has messages by field."""
+
+    def __init__(self, message: str, status: int, errors: Mapping[str, list[str]] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.errors = dict(errors or {})
+
+
+class BudgetNode(TypedDict):
+    path: str
+    share: float
+    cluster_share: float
+
+
+class Budget(TypedDict):
+    version: int
+    nodes: list[BudgetNode]
+
+
+class RunKey(TypedDict):
+    workload: str
+    started: str
+
+
+class Rejection(TypedDict):
+    id: str
+    error: str
+
+
+class Note(TypedDict):
+    id: str
+    note: str
+
+
+class ReportReply(TypedDict):
+    sequence: int
+    acknowledged: list[RunKey]
+    rejected: list[Rejection]
+    notes: list[Note]
+
+
+class AccountRank(TypedDict):
+    path: str
+    rank: int
+
+
+class WorkloadRank(TypedDict):
+    id: str
+    rank: int
+
+
+class Ordering(TypedDict):
+    tick: int
+    as_of: str | None
+    mode: Mode
+    accounts: list[AccountRank]
+    workloads: list[WorkloadRank]
+
+
+class Decision(TypedDict):
+    id: int | str
+    action: Action
+    workload: str | None
+    hosts: dict[str, int]
+    reason: Json
+    expires_at: str | None
+    run: NotRequired[str]
+    grace_seconds: NotRequired[int]
+    spec: NotRequired[Json]
+
+
+class ProtectionWarning(TypedDict):
+    workload: str
+    run: str
+    protected_until: str
+
+
+class Decisions(TypedDict):
+    tick: int
+    as_of: str | None
+    mode: Mode
+    decisions: list[Decision]
+    warnings: list[ProtectionWarning]
+
+
+class NodeUsage(TypedDict):
+    path: str
+    allocated: float
+    owed: float
+    delivered: float
+    unallocated: float
+
+
+class Allocation(TypedDict):
+    cluster: str
+    path: str
+    allocated: float
+    delivered: float
+    remaining: float
+
+
+class Client:
+    """One connection to one service. `timeout` is in seconds, on top of any `wait`."""
+
+    def __init__(self, url: str, token: str, *, timeout: float = 30) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise ClientError(f"The service's address must start with http:// or https://, unlike {url!r}.")
+        if not (token.isascii() and token.isprintable()):
+            raise ClientError("The token holds characters that no token has.")
+        self.url = url.rstrip("/")
+        self._timeout = timeout
+        self._tagged: dict[str, tuple[str, Any]] = {}
+        try:
+            self._http = httpx.Client(
+                base_url=f"{self.url}/api/v1/", headers={"Authorization": f"Bearer {token}"}
+            )
+        except httpx.InvalidURL as error:
+            raise ClientError(f"Cannot read the service's address {url!r}: {error}") from None
+
+    @classmethod
+    def from_environment(cls, *, timeout: float = 30) -> Self:
+        """Connect to FAIRHOURS_URL (by default a service on this machine) with FAIRHOURS_TOKEN."""
+        token = os.environ.get("FAIRHOURS_TOKEN", "").strip()
+        if not token:
+            raise ClientError("Set FAIRHOURS_TOKEN to your API token.")
+        return cls(os.environ.get("FAIRHOURS_URL") or DEFAULT_URL, token, timeout=timeout)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def clusters(self) -> list[Json]:
+        """Every cluster, with its settings."""
+        return list(self._every("clusters/", {}))
+
+    def create_cluster(self, name: str, *, mode: Mode = "observe", **settings: Any) -> Json:
+        return self.request("POST", "clusters/", json={"name": name, "mode": mode, **settings})
+
+    def budget(self, cluster: str) -> Budget:
+        """The cluster's shares today, in percent."""
+        return self.request("GET", _route(cluster, "budget"))
+
+    def put_budget(self, cluster: str, budget: str | Sequence[Json], *, version: int | None = None) -> Budget:
+        """Replace the budget with CSV text or a list of `{"path", "share"}`.
+
+        With `version`, it is refused (412) if someone else has changed the budget since.
+        """
+        headers = {} if version is None else {"If-Match": f'"{version}"'}
+        if isinstance(budget, str):
+            headers["Content-Type"] = "text/csv"
+            return self.request("PUT", _route(cluster, "budget"), content=budget.encode(), headers=headers)
+        return self.request("PUT", _route(cluster, "budget"), json={"nodes": list(budget)}, headers=headers)
+
+    def report(self, cluster: str, report: Json) -> ReportReply:
+        """Tell the service about a backend's hosts, workloads and runs."""
+        return self.request("POST", _route(cluster, "report"), json=report)
+
+    def ordering(self, cluster: str, *, wait: int = 0) -> Ordering:
+        """Accounts and queued workloads, best first. See `decisions` for `wait`."""
+        return self._latest(_route(cluster, "ordering"), wait)
+
+    def decisions(self, cluster: str, *, wait: int = 0) -> Decisions:
+        """What the backend should do now.
+
+        With `wait`, the call returns once the answer differs from this client's last one, or after
+        that many seconds. An unchanged answer is not sent again: you get the same object back.
+        """
+        return self._latest(_route(cluster, "decisions"), wait)
+
+    def usage(
+        self, cluster: str, *, start: datetime | None = None, end: datetime | None = None
+    ) -> list[NodeUsage]:
+        """GPU-hours of every node, over the lookback window by default. Times need a zone."""
+        period = {name: moment.isoformat() for name, moment in (("from", start), ("to", end)) if moment}
+        return self.request("GET", _route(cluster, "usage"), params=period)["nodes"]
+
+    def allocations(self) -> list[Allocation]:
+        """The token's user's accounts on every cluster."""
+        return self.request("GET", "me/allocations/")["allocations"]
+
+    def submit(self, cluster: str, *, command: str | Sequence[str], **fields: Any) -> Json:
+        """Queue a command. `fields` are a workload's: `gpus`, `account`, `min_runtime` in seconds..."""
+        command = command if isinstance(command, str) else list(command)
+        return self.request("POST", _route(cluster, "workloads"), json={"command": command, **fields})
+
+    def workloads(
+        self, cluster: str, *, state: str | None = None, user: str | None = None, account: str | None = None
+    ) -> Iterator[Json]:
+        """The cluster's workloads, fetched a page at a time."""
+        filters = {"state": state, "user": user, "account": account}
+        return self._every(_route(cluster, "workloads"), {k: v for k, v in filters.items() if v})
+
+    def workload(self, cluster: str, workload: str) -> Json:
+        """One workload, with the reasons why it waits, started or stopped."""
+        return self.request("GET", _route(cluster, "workloads", workload))
+
+    def cancel(self, cluster: str, workload: str) -> Json:
+        return self.request("POST", _route(cluster, "workloads", workload, "cancel"))
+
+    def logs(self, cluster: str, workload: str, **options: str | int) -> Json:
+        """What a submitted workload printed. `options` are the route's query parameters."""
+        return self.request("GET", _route(cluster, "workloads", workload, "logs"), params=options)
+
+    def request(self, method: str, route: str, **options: Any) -> Any:
+        """Call any route under /api/v1/ and return its JSON. `options` are httpx's: `json`, `params`..."""
+        return self._decode(self._send(method, route, **options))
+
+    def _every(self, route: str, filters: Mapping[str, str]) -> Iterator[Json]:
+        # `next` is not followed: behind a proxy it may name a host that must not get the token.
+        offset = 0
+        while True:
+            page = self.request("GET", route, params={**filters, "limit": 1000, "offset": offset})
+            yield from page["results"]
+            offset += len(page["results"])
+            if not page["next"] or not page["results"]:
+                return
+
+    def _latest(self, route: str, wait: int) -> Any:
+        tag, known = self._tagged.get(route, ("", None))
+        response = self._send(
+            "GET",
+            route,
+            headers={"If-None-Match": tag} if tag else {},
+            params={"wait": wait} if wait and tag else {},
+            timeout=self._timeout + wait,
+        )
+        if response.status_code == httpx.codes.NOT_MODIFIED:
+            return known
+        body = self._decode(response)
+        self._tagged[route] = (response.headers.get("ETag", ""), body)
+        return body
+
+    def _send(self, method: str, route: str, **options: Any) -> httpx.Response:
+        try:
+            response = self._http.request(method, route, **{"timeout": self._timeout, **options})
+        except httpx.RequestError as error:
+            raise Unreachable(f"Cannot reach {self.url}: {str(error) or type(error).__name__}") from error
+        if response.is_server_error:
+            raise Unreachable(f"{self.url} answered {response.status_code} {response.reason_phrase}.")
+        if response.has_redirect_location:
+            raise Unreachable(f"{self.url} redirects to {response.headers['Location']}: check the address.")
+        if response.is_client_error:
+            raise _refusal(response)
+        return response
+
+    def _decode(self, response: httpx.Response) -> Any:
+        if response.status_code == httpx.codes.NO_CONTENT:
+            return None
+        try:
+            return response.json()
+        except ValueError:
+            raise Unreachable(f"{self.url} did not answer with JSON: is it a Fairhours service?") from None
+
+
+def _route(cluster: str, *parts: str) -> str:
+    # Dots are escaped too, or a name of ".." would climb to another route.
+    steps = (quote(str(part), safe="").replace(".", "%2E") for part in (cluster, *parts))
+    return f"clusters/{'/'.join(steps)}/"
+
+
+def _refusal(response: httpx.Response) -> Refused:
+    try:
+        body = response.json()
+        return Refused(str(body["detail"]), response.status_code, body.get("errors"))
+    except (ValueError, KeyError, TypeError):
+        message = f"{response.url} answered {response.status_code} {response.reason_phrase}."
+        return Refused(message, response.status_code)

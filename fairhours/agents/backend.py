@@ -1,0 +1,136 @@
+"""What a backend tells the agent loop, and what the loop asks of it. Times are epoch seconds."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from fairhours.client import Action, Mode, Ordering
+
+HostState = Literal["up", "draining", "down"]
+WorkloadState = Literal["held", "queued", "running", "stopping", "finished", "failed", "cancelled"]
+Outcome = Literal["finished", "preempted", "cancelled", "failed", "resized"]
+
+ENDED_STATES = ("finished", "failed", "cancelled")
+
+
+class BackendError(Exception):
+    """It cannot be done. From a decision, the service is told why; elsewhere, the cycle is skipped."""
+
+
+class NotYet(Exception):
+    """The decision is under way, or cannot begin yet. The loop asks again in its next cycle."""
+
+
+@dataclass(slots=True)
+class Host:
+    name: str
+    gpus: int
+    state: HostState = "up"
+    labels: dict[str, str] | None = None
+
+
+@dataclass(slots=True)
+class Run:
+    """`started` is the run's name, so it must never change. `hosts` gives the GPUs held on each."""
+
+    started: int
+    hosts: dict[str, int]
+    ended: int | None = None
+    outcome: Outcome | None = None
+
+
+@dataclass(slots=True)
+class Workload:
+    """A field left at None is not reported, so the cluster's default applies."""
+
+    id: str
+    user: str
+    account: str
+    gpus: int
+    state: WorkloadState
+    submitted: int
+    runs: list[Run] = field(default_factory=list)
+    min_runtime: int | None = None
+    resumable: bool = True
+    priority: int | None = None
+    min_gpus: int | None = None
+    interactive: bool | None = None
+    gpus_per_host: int | None = None
+    eligible_hosts: list[str] | None = None
+    utilisation: float | None = None
+    note: str | None = None
+
+    @property
+    def live_run(self) -> Run | None:
+        return next((run for run in self.runs if run.ended is None), None)
+
+
+@dataclass(slots=True)
+class Observation:
+    hosts: list[Host]
+    workloads: list[Workload]
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """`workload` is "" for a host's decision. `run` is the `started` of the run to stop or resize."""
+
+    id: int | str
+    action: Action
+    workload: str
+    hosts: dict[str, int]
+    reason: dict[str, Any]
+    run: int | None = None
+    grace_seconds: int = 0
+    spec: dict[str, Any] | None = None
+
+
+class Backend(ABC):
+    """One scheduler or machine. The loop calls it from one thread, so no call should block for long.
+
+    A decision's method is called only in `enforce` mode, and only if the decision names one of the
+    observed hosts. It returns once the decision is done or sure to follow, or raises `NotYet` or
+    `BackendError`. After a crash it may be called again, which must be harmless.
+    """
+
+    mode: Mode = "observe"  # the cluster's, as last heard; the loop keeps it up to date
+
+    @abstractmethod
+    def observe(self) -> Observation:
+        """Every host, every live workload, and each run that has ended since the last call.
+
+        Give an ended run at least once: the loop keeps it until the service has it. `State.memory`
+        is saved in the same write, so a run that is dropped from there cannot be lost.
+        """
+
+    @abstractmethod
+    def start(self, decision: Decision) -> None:
+        """Start the workload on `decision.hosts`. Not called for one that was observed running."""
+
+    @abstractmethod
+    def stop(self, decision: Decision) -> None:
+        """Warn the run, and see that it ends after the grace period. Called only for a live run."""
+
+    def resize(self, decision: Decision) -> None:
+        """Move the run to `decision.hosts`. Needed only where workloads report `min_gpus`."""
+        raise BackendError("This backend cannot resize a workload.")
+
+    def drain(self, decision: Decision) -> None:  # noqa: B027
+        """Keep work that the service does not place off the host."""
+
+    def repair(self, decision: Decision) -> None:
+        """Mend the empty host; returning puts it back in service. By default it waits for an admin."""
+        raise NotYet
+
+    def resume(self, decision: Decision) -> None:  # noqa: B027
+        """Undo `drain`."""
+
+    def warn(self, workload: str, protected_until: int) -> None:  # noqa: B027
+        """Tell an interactive workload's owner that its protection ends soon. Called once a run."""
+
+    def follow(self, ordering: Ordering) -> None:  # noqa: B027
+        """Take in a new ordering. In `order` mode, this is where the backend applies it."""
+
+    def waiting(self, observation: Observation) -> list[Workload]:
+        """The workloads that this agent may start by itself once the service has been away too long."""
+        return [workload for workload in observation.workloads if workload.state == "queued"]

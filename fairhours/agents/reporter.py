@@ -1,0 +1,113 @@
+"""Reports: numbered, no larger than they need be, and repeated until the service has every ended run."""
+
+import logging
+import time
+from typing import Any
+
+from fairhours.agents import wire
+from fairhours.agents.backend import ENDED_STATES, Observation
+from fairhours.agents.state import State
+from fairhours.client import Client, ReportReply
+
+log = logging.getLogger(__name__)
+
+COMPLETE_EVERY_SECONDS = 60
+# After a long absence the backlog goes in parts, to keep each report within the service's limits.
+BACKLOG_PER_REPORT = 2000
+# A rejection may pass, as when a clock is put right, so its runs are offered for a while longer.
+RETRY_REJECTED_SECONDS = 24 * 3600
+
+Json = dict[str, Any]
+
+
+class Reporter:
+    def __init__(self, client: Client, cluster: str, agent: str, state: State) -> None:
+        self._client, self._cluster, self._agent, self._state = client, cluster, agent, state
+        # By id, the workloads that have ended runs which the service has yet to acknowledge.
+        self._unsent: dict[str, Json] = state.loop.setdefault("unsent", {})
+        self._results: list[Json] = state.loop.setdefault("results", [])
+        self._known: dict[str, Json] = {}  # the live workloads as the service last heard of them
+        self._complete_due = 0.0
+        self._logged: set[tuple[str, str]] = set()
+
+    def add_result(self, decision: int | str, error: str | None = None) -> None:
+        outcome = {"status": "done"} if error is None else {"status": "failed", "error": error[:500]}
+        self._results.append({"decision": decision, **outcome})
+
+    def send(self, observation: Observation, observed_at: int) -> None:
+        """Save what must not be lost, then report it. Raises ClientError."""
+        current = {workload.id: wire.workload_json(workload) for workload in observation.workloads}
+        for workload in current.values():
+            self._keep_ended_runs(workload)
+        sequence = self._state.loop["sequence"] = self._state.loop.get("sequence", 0) + 1
+        self._state.save()
+
+        complete = time.monotonic() >= self._complete_due or not self._known.keys() <= current.keys()
+        due, self._complete_due = self._complete_due, 0.0  # if no reply comes, who knows what was taken
+        reply = self._client.report(
+            self._cluster,
+            {
+                "agent": self._agent,
+                "sequence": sequence,
+                "observed_at": wire.to_text(observed_at),
+                "complete": complete,
+                "hosts": [wire.host_json(host) for host in observation.hosts],
+                "workloads": self._workloads_to_send(current, complete),
+                "results": self._results,
+            },
+        )
+        self._take_reply(reply, observed_at)
+        if reply["sequence"] > sequence:
+            # The state folder was lost or replaced, so the service took this report for an old one.
+            self._state.loop["sequence"] = reply["sequence"]
+            return self.send(observation, observed_at)
+        self._results.clear()
+        self._known = {
+            id: workload for id, workload in current.items() if workload["state"] not in ENDED_STATES
+        }
+        self._complete_due = time.monotonic() + COMPLETE_EVERY_SECONDS if complete else due
+        return None
+
+    def _keep_ended_runs(self, workload: Json) -> None:
+        kept = self._unsent.get(workload["id"])
+        if not kept and not workload["runs"]:
+            return
+        runs = {run["started"]: run for run in (kept["runs"] if kept else []) + workload["runs"]}
+        workload["runs"] = [runs[started] for started in sorted(runs)]
+        if ended := [run for run in workload["runs"] if run["ended"]]:
+            self._unsent[workload["id"]] = workload | {"runs": ended}
+        else:
+            self._unsent.pop(workload["id"], None)
+
+    def _workloads_to_send(self, current: dict[str, Json], complete: bool) -> list[Json]:
+        """All that runs, has changed or is unacknowledged. A long queue that stands still is left out."""
+        news = [
+            workload
+            for id, workload in current.items()
+            if (
+                id in self._known
+                if workload["state"] in ENDED_STATES
+                else complete or workload["runs"] or workload != self._known.get(id)
+            )
+        ]
+        included = {workload["id"] for workload in news}
+        backlog = [workload for id, workload in self._unsent.items() if id not in included]
+        return news + backlog[-BACKLOG_PER_REPORT:]
+
+    def _take_reply(self, reply: ReportReply, now: int) -> None:
+        for run in reply["acknowledged"]:
+            started = wire.to_text(wire.to_moment(run["started"]))
+            self._drop_runs(run["workload"], lambda kept, started=started: kept["started"] == started)
+        too_old = wire.to_text(now - RETRY_REJECTED_SECONDS)
+        for rejection in reply["rejected"]:
+            self._drop_runs(rejection["id"], lambda kept: kept["ended"] < too_old)
+        rejections = {(rejection["id"], rejection["error"]) for rejection in reply["rejected"]}
+        for id, error in rejections - self._logged:
+            log.warning("The service set workload %s aside: %s", id, error)
+        self._logged = rejections
+
+    def _drop_runs(self, id: str, unwanted: Any) -> None:
+        if workload := self._unsent.get(id):
+            workload["runs"] = [run for run in workload["runs"] if not unwanted(run)]
+            if not workload["runs"]:
+                del self._unsent[id]

@@ -1,0 +1,47 @@
+"""Between a backend's dataclasses and the API's JSON."""
+
+import time
+from dataclasses import fields
+from datetime import datetime
+from typing import Any
+
+from fairhours import client
+from fairhours.agents.backend import Decision, Host, Run, Workload
+
+WORKLOAD_FIELDS = [field.name for field in fields(Workload)]
+
+
+def to_text(moment: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+
+
+def to_moment(text: str) -> int:
+    return int(datetime.fromisoformat(text).timestamp())
+
+
+def host_json(host: Host) -> dict[str, Any]:
+    labels = {"labels": host.labels} if host.labels else {}
+    return {"name": host.name, "gpus": host.gpus, "state": host.state, **labels}
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    end = {"ended": None} if run.ended is None else {"ended": to_text(run.ended), "outcome": run.outcome}
+    return {"started": to_text(run.started), "hosts": dict(run.hosts), **end}
+
+
+def workload_json(workload: Workload) -> dict[str, Any]:
+    given = {name: value for name in WORKLOAD_FIELDS if (value := getattr(workload, name)) is not None}
+    return given | {"submitted": to_text(workload.submitted), "runs": [run_json(r) for r in workload.runs]}
+
+
+def read_decision(listed: client.Decision) -> Decision:
+    return Decision(
+        id=listed["id"],
+        action=listed["action"],
+        workload=listed["workload"] or "",
+        hosts=listed["hosts"],
+        reason=listed["reason"],
+        run=to_moment(listed["run"]) if listed.get("run") else None,
+        grace_seconds=listed.get("grace_seconds") or 0,
+        spec=listed.get("spec"),
+    )
