@@ -1,6 +1,17 @@
 """The trace format: a table with a row for each workload, and times in seconds from 0."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from common import clock
+from common.errors import Refused
+from common.tables.cells import Skipped, at_line, keyword, quoted, read_flag, read_number
+from common.tables.reading import Layout, names_a_total, read_table
+from common.tables.source import TRACE_LIMITS, Source
 
 
 @dataclass(slots=True)
@@ -19,3 +30,145 @@ class TraceWorkload:
     min_gpus: int | None = None
     interactive: bool = False
     gpus_per_host: int | None = None
+    # What really happened, in a trace made from history. The simulator looks at neither.
+    started: int | None = None
+    submitted_at: int | None = None  # `submitted` as seconds since the epoch
+
+
+@dataclass
+class Trace:
+    workloads: list[TraceWorkload]
+    lines: dict[str, int]  # by workload id
+    skipped: list[Skipped]
+    notes: list[str]
+
+
+COLUMNS = [column.name for column in fields(TraceWorkload)]
+REQUIRED = COLUMNS[:5]
+LAYOUT = Layout(
+    names={keyword(column): column for column in COLUMNS},
+    missing=lambda found: [column for column in REQUIRED if column not in found],
+    example=",".join(REQUIRED),
+)
+LONGEST_ID, LONGEST_TEXT = 200, 1000
+_SECONDS, _GPUS = 100 * 365 * clock.DAY, 1_000_000
+_TIMES = dict.fromkeys(("submitted", "duration", "min_runtime", "cancelled", "started"), (0, _SECONDS))
+_COUNTS = {
+    "gpus": (0, _GPUS),
+    "min_gpus": (0, _GPUS),
+    "gpus_per_host": (1, _GPUS),
+    "priority": (-(2**31), 2**31 - 1),
+}
+
+
+def read_trace(file: bytes | Path | str) -> list[TraceWorkload]:
+    """The workloads in file order. `after` may name a later row, but never leads round in a circle."""
+    return parse_trace(Source(file, TRACE_LIMITS)).workloads
+
+
+def parse_trace(source: Source) -> Trace:
+    table = read_table(source, LAYOUT)
+    for column in _TIMES.keys() & table.columns.keys():
+        heading = table.headings[table.columns[column]]
+        if keyword(heading).removeprefix(keyword(column)) not in ("", "s", "sec", "secs", "seconds"):
+            raise at_line(table.header_line, f"{quoted(heading)} names another unit. Give times in seconds.")
+    rows = table.rows()
+    sample = list(islice(rows, 1000))
+    mark = table.decimal_mark([row[column] for _, row in sample for column in _TIMES if column in row])
+    readers = {column: _reader(column, mark) for column in table.columns}
+    trace = Trace([], {}, table.skipped, table.notes)
+    for line, row in chain(sample, rows):
+        if not row["account"] and (not row["id"] or names_a_total(row["id"])) and trace.workloads:
+            if row["id"] or not row["submitted"]:
+                trace.skipped.append(Skipped(line, "a totals row"))
+                continue
+        workload = _read_row(line, row, readers)
+        if trace.lines.setdefault(workload.id, line) != line:
+            raise at_line(
+                line, f"the id {quoted(workload.id)} is already on line {trace.lines[workload.id]}."
+            )
+        trace.workloads.append(workload)
+    if not trace.workloads:
+        raise Refused("The trace has a header but no workloads.")
+    _check_chains(trace)
+    return trace
+
+
+def _read_row(line: int, row: dict[str, str], readers: dict[str, Callable[[str], Any]]) -> TraceWorkload:
+    values = {}
+    for column, cell in row.items():
+        if cell:
+            try:
+                values[column] = readers[column](cell)
+            except ValueError as error:
+                raise at_line(line, f"{column} {error}.") from None
+        elif column in REQUIRED:
+            raise at_line(line, f"{column} is blank.")
+    workload = TraceWorkload(**values)
+    if len(workload.id) > LONGEST_ID:
+        raise at_line(line, f"id is longer than {LONGEST_ID} characters.")
+    if workload.min_gpus is not None and not min(1, workload.gpus) <= workload.min_gpus <= workload.gpus:
+        raise at_line(line, f"min_gpus is {workload.min_gpus}; it must be from 1 to gpus ({workload.gpus}).")
+    return workload
+
+
+def _reader(column: str, decimal_mark: str | None) -> Callable[[str], Any]:
+    if column in ("resumable", "interactive"):
+        return lambda cell: cell == "true" or read_flag(cell)
+    if column == "submitted_at":
+        return _read_moment
+    if column not in _TIMES and column not in _COUNTS:
+        return _read_account if column == "account" else _read_text
+    lowest, highest = (_TIMES | _COUNTS)[column]
+
+    def read_whole(cell: str) -> int:
+        if len(cell) < 20 and cell.isdecimal():
+            number = int(cell)
+        else:
+            exact = read_number(cell.removesuffix("s") if column in _TIMES else cell, decimal_mark)
+            if exact < 0 <= lowest:
+                raise ValueError(f"{quoted(cell)} is negative")
+            number = round(exact)
+            if number != exact and column in _COUNTS:
+                raise ValueError(f"{quoted(cell)} is not a whole number")
+        if not lowest <= number <= highest:
+            raise ValueError(f"{quoted(cell)} is not from {lowest:,} to {highest:,}")
+        return number
+
+    return read_whole
+
+
+def _read_text(cell: str) -> str:
+    if len(cell) > LONGEST_TEXT:
+        raise ValueError(f"is longer than {LONGEST_TEXT:,} characters")
+    if not cell.isprintable():
+        raise ValueError(f"{quoted(cell)} holds a line break or another control character")
+    return cell
+
+
+def _read_account(cell: str) -> str:
+    cell = _read_text(cell)
+    return re.sub(" */ *", "/", cell) if " " in cell else cell
+
+
+def _read_moment(cell: str) -> int:
+    try:
+        return clock.from_rfc3339(cell)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{quoted(cell)} is not a time with its zone, such as 2026-03-01T09:00:00Z"
+        ) from None
+
+
+def _check_chains(trace: Trace) -> None:
+    waits_for = {workload.id: workload.after for workload in trace.workloads if workload.after}
+    for waiter, awaited in waits_for.items():
+        if awaited not in trace.lines:
+            raise at_line(trace.lines[waiter], f"after names {quoted(awaited)}, which is no workload's id.")
+    for first in list(waits_for):
+        walked, step = set(), first
+        while step in waits_for:
+            walked.add(step)
+            step = waits_for.pop(step)
+        if step in walked:
+            raise at_line(trace.lines[step], f"after makes {quoted(step)} wait for itself.")

@@ -1,0 +1,31 @@
+"""Tables as HTTP responses. The only module of this package that needs Django."""
+
+import re
+from collections.abc import Sequence
+
+from django.http import HttpResponse
+from django.utils.http import content_disposition_header
+
+from common.tables.writing import Rows, write_csv, write_excel
+
+CONTENT_TYPES = {
+    "csv": "text/csv; charset=utf-8",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "sh": "text/plain; charset=utf-8",
+}
+
+
+def download(content: bytes, name: str, extension: str) -> HttpResponse:
+    """`name` has no extension, and may hold users' text."""
+    filename = re.sub(r"[^\w.-]+", "-", name).strip("-.")[:120] or "fairhours"
+    disposition = content_disposition_header(True, f"{filename}.{extension}")
+    headers = {"Content-Disposition": disposition}
+    return HttpResponse(content, content_type=CONTENT_TYPES[extension], headers=headers)
+
+
+def csv_download(name: str, header: Sequence[str], rows: Rows) -> HttpResponse:
+    return download(write_csv(header, rows), name, "csv")
+
+
+def excel_download(name: str, header: Sequence[str], rows: Rows) -> HttpResponse:
+    return download(write_excel(header, rows), name, "xlsx")
