@@ -134,6 +134,19 @@ class Allocation(TypedDict):
     remaining: float
 
 
+class LogChunk(TypedDict):
+    host: str
+    text: str
+
+
+class Logs(TypedDict):
+    offset: int
+    next_offset: int
+    more: bool
+    ended: bool
+    chunks: list[LogChunk]
+
+
 class Client:
     """One connection to one service. `timeout` is in seconds, on top of any `wait`."""
 
@@ -169,12 +182,19 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def me(self) -> Json:
+        """Who the token belongs to."""
+        return self.request("GET", "me/")
+
     def clusters(self) -> list[Json]:
         """Every cluster, with its settings."""
         return list(self._every("clusters/", {}))
 
     def create_cluster(self, name: str, *, mode: Mode = "observe", **settings: Any) -> Json:
         return self.request("POST", "clusters/", json={"name": name, "mode": mode, **settings})
+
+    def hosts(self, cluster: str) -> list[Json]:
+        return list(self._every(_route(cluster, "hosts"), {}))
 
     def budget(self, cluster: str) -> Budget:
         """The cluster's shares today, in percent."""
@@ -221,7 +241,8 @@ class Client:
     def submit(self, cluster: str, *, command: str | Sequence[str], **fields: Any) -> Json:
         """Queue a command. `fields` are a workload's: `gpus`, `account`, `min_runtime` in seconds..."""
         command = command if isinstance(command, str) else list(command)
-        return self.request("POST", _route(cluster, "workloads"), json={"command": command, **fields})
+        given = {name: value for name, value in fields.items() if value is not None}
+        return self.request("POST", _route(cluster, "workloads"), json={"command": command, **given})
 
     def workloads(
         self, cluster: str, *, state: str | None = None, user: str | None = None, account: str | None = None
@@ -237,9 +258,16 @@ class Client:
     def cancel(self, cluster: str, workload: str) -> Json:
         return self.request("POST", _route(cluster, "workloads", workload, "cancel"))
 
-    def logs(self, cluster: str, workload: str, **options: str | int) -> Json:
-        """What a submitted workload printed. `options` are the route's query parameters."""
-        return self.request("GET", _route(cluster, "workloads", workload, "logs"), params=options)
+    def logs(self, cluster: str, workload: str, *, offset: int = 0) -> Logs:
+        """What a submitted workload printed. To read on, pass the reply's `next_offset`."""
+        return self.request("GET", _route(cluster, "workloads", workload, "logs"), params={"offset": offset})
+
+    def upload_log(
+        self, cluster: str, workload: str, *, host: str, run: str, offset: int, size: int, text: str
+    ) -> int:
+        """For a backend: send `size` bytes from `offset` of a run's output. Returns where to go on."""
+        part = {"host": host, "run": run, "offset": offset, "size": size, "text": text}
+        return self.request("POST", _route(cluster, "workloads", workload, "logs"), json=part)["next_offset"]
 
     def request(self, method: str, route: str, **options: Any) -> Any:
         """Call any route under /api/v1/ and return its JSON. `options` are httpx's: `json`, `params`..."""

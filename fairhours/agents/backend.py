@@ -58,7 +58,9 @@ class Workload:
     gpus_per_host: int | None = None
     eligible_hosts: list[str] | None = None
     utilisation: float | None = None
-    note: str | None = None
+    note: str | None = None  # shown to the owner
+    eligible: int | None = None  # when it stopped being held, if later than `submitted`
+    ended: int | None = None  # when it left for good
 
     @property
     def live_run(self) -> Run | None:
@@ -127,6 +129,9 @@ class Backend(ABC):
 
     def warn(self, workload: str, protected_until: int) -> None:  # noqa: B027
         """Tell an interactive workload's owner that its protection ends soon. Called once a run."""
+
+    def acknowledged(self, workload: str, started: int) -> None:  # noqa: B027
+        """The service has this ended run on record. For a backend that keeps a record of its own."""
 
     def follow(self, ordering: Ordering) -> None:  # noqa: B027
         """Take in a new ordering. In `order` mode, this is where the backend applies it."""

@@ -66,7 +66,8 @@ class Agent:
         try:
             observation = self._backend.observe()
             try:
-                self._reporter.send(observation, int(time.time()))
+                for run in self._reporter.send(observation, int(time.time()))["acknowledged"]:
+                    self._backend.acknowledged(run["workload"], wire.to_moment(run["started"]))
                 ordering = self._client.ordering(self._cluster)
                 decisions = self._client.decisions(self._cluster)
             except ClientError as error:

@@ -34,7 +34,7 @@ class Reporter:
         outcome = {"status": "done"} if error is None else {"status": "failed", "error": error[:500]}
         self._results.append({"decision": decision, **outcome})
 
-    def send(self, observation: Observation, observed_at: int) -> None:
+    def send(self, observation: Observation, observed_at: int) -> ReportReply:
         """Save what must not be lost, then report it. Raises ClientError."""
         current = {workload.id: wire.workload_json(workload) for workload in observation.workloads}
         for workload in current.values():
@@ -60,13 +60,15 @@ class Reporter:
         if reply["sequence"] > sequence:
             # The state folder was lost or replaced, so the service took this report for an old one.
             self._state.loop["sequence"] = reply["sequence"]
-            return self.send(observation, observed_at)
+            again = self.send(observation, observed_at)
+            again["acknowledged"] += reply["acknowledged"]
+            return again
         self._results.clear()
         self._known = {
             id: workload for id, workload in current.items() if workload["state"] not in ENDED_STATES
         }
         self._complete_due = time.monotonic() + COMPLETE_EVERY_SECONDS if complete else due
-        return None
+        return reply
 
     def _keep_ended_runs(self, workload: Json) -> None:
         kept = self._unsent.get(workload["id"])

@@ -31,7 +31,8 @@ def run_json(run: Run) -> dict[str, Any]:
 
 def workload_json(workload: Workload) -> dict[str, Any]:
     given = {name: value for name in WORKLOAD_FIELDS if (value := getattr(workload, name)) is not None}
-    return given | {"submitted": to_text(workload.submitted), "runs": [run_json(r) for r in workload.runs]}
+    moments = {name: to_text(given[name]) for name in ("submitted", "eligible", "ended") if name in given}
+    return given | moments | {"runs": [run_json(run) for run in workload.runs]}
 
 
 def read_decision(listed: client.Decision) -> Decision:
