@@ -78,10 +78,9 @@ def parse_trace(source: Source) -> Trace:
     readers = {column: _reader(column, mark) for column in table.columns}
     trace = Trace([], {}, table.skipped, table.notes)
     for line, row in chain(sample, rows):
-        if not row["account"] and (not row["id"] or names_a_total(row["id"])) and trace.workloads:
-            if row["id"] or not row["submitted"]:
-                trace.skipped.append(Skipped(line, "a totals row"))
-                continue
+        if not row["account"] and (names_a_total(row["id"]) or not (row["id"] or row["submitted"])):
+            trace.skipped.append(Skipped(line, "a totals row"))
+            continue
         workload = _read_row(line, row, readers)
         if trace.lines.setdefault(workload.id, line) != line:
             raise at_line(

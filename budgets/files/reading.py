@@ -1,0 +1,204 @@
+"""Reads a table with a path column, or with program, project and person columns."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+
+from budgets.files.amounts import Entry, Shares, from_hours, from_percents, from_weights
+from budgets.files.columns import LAYOUT, LEVELS, PERCENT, WEIGHT, units_among
+from budgets.tree import PERSON, BudgetRow
+from common.errors import Refused
+from common.tables.cells import Skipped, at_line, keyword, quoted, read_number
+from common.tables.reading import Table, names_a_total, read_table
+from common.tables.source import TREE_LIMITS, Source
+
+Row = tuple[int, dict[str, str]]
+_HOURS_SUFFIX = re.compile(r" ?(gpu[- ]?)?(h|hrs?|hours?)$", re.IGNORECASE)
+
+
+@dataclass
+class BudgetFile:
+    """`Budget.from_rows` is what checks that the rows make a tree."""
+
+    rows: list[BudgetRow]
+    notes: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+def read_budget(content: bytes, *, standing: Mapping[str, Fraction] | None = None) -> BudgetFile:
+    """Read CSV, TSV or Excel, plain or gzipped.
+
+    `standing` is the present share of each path. Siblings that only repeat theirs are taken at their
+    word, not scaled to 100, so that reading an export changes nothing.
+    """
+    table = read_table(Source(content, TREE_LIMITS), LAYOUT)
+    unit = _choose_unit(table)
+    rows = list(table.rows())
+    amounts = [_bare(cell) for _, row in rows for column, cell in row.items() if column.endswith(unit)]
+    reader = _RowReader(unit, table.decimal_mark(amounts))
+    rows = _without_totals(rows, table, reader)
+    entries = list(_by_path(rows, reader) if "path" in table.columns else _by_level(rows, table, reader))
+    if not entries:
+        raise Refused("The file has a header but no nodes.")
+    shares: Shares
+    if unit == PERCENT:
+        shares = from_percents(entries, standing or {}, table.notes)
+    else:
+        shares = from_weights(entries) if unit == WEIGHT else from_hours(entries)
+    has_caps = "max_gpus" in table.columns
+    budget_rows = [
+        replace(to_row(entry, shares), uncapped=has_caps and entry.max_gpus is None and not entry.implied)
+        for entry in entries
+    ]
+    return BudgetFile(budget_rows, table.notes, sorted(table.skipped, key=lambda skipped: skipped.line))
+
+
+def to_row(entry: Entry, shares: Shares) -> BudgetRow:
+    return BudgetRow(entry.path, shares[entry.path], entry.kind, entry.managers, entry.max_gpus, entry.line)
+
+
+def _choose_unit(table: Table) -> str:
+    unit, *others = units_among(table.columns)
+    if others and unit != PERCENT:
+        raise at_line(
+            table.header_line, "there are both weights and GPU-hours. Remove the column not to use."
+        )
+    if others:
+        table.notes.append(f"The shares were read, and the {' and '.join(others)} column was not.")
+    return unit
+
+
+def _bare(cell: str) -> str:
+    return _HOURS_SUFFIX.sub("", cell.strip("%\uff05 "))
+
+
+@dataclass
+class _RowReader:
+    unit: str
+    decimal_mark: str | None
+
+    def with_amount(self, entry: Entry, cell: str) -> Entry:
+        if not cell:
+            return entry
+        text = _bare(cell)
+        if self.unit == PERCENT and _HOURS_SUFFIX.search(cell):
+            raise at_line(entry.line, f"the share {quoted(cell)} is in hours. Name the column GPU-hours.")
+        try:
+            # No percent is a thousand or more, so the mark in 33,333 is a decimal mark.
+            mark = ("," if "," in text else ".") if self.unit == PERCENT else self.decimal_mark
+            number = read_number(text, mark)
+        except ValueError as error:
+            raise at_line(entry.line, f"the {self.unit} {error}.") from None
+        if number < 0:
+            raise at_line(entry.line, f"the {self.unit} of {quoted(entry.path)} is negative.")
+        decimals = max(0, -int(number.normalize().as_tuple().exponent))
+        return replace(entry, amount=Fraction(number), decimals=decimals, percent_sign="%" in cell)
+
+    def entry(self, path: str, line: int, row: dict[str, str]) -> Entry:
+        entry = Entry(path, line, kind=keyword(row.get("kind", "")) or row.get("kind") or None)
+        if "managers" in row:
+            entry.managers = tuple(
+                dict.fromkeys(filter(None, map(str.strip, re.split("[,;\n]", row["managers"]))))
+            )
+        if cap := row.get("max_gpus"):
+            try:
+                number = read_number(cap, self.decimal_mark)
+            except ValueError as error:
+                raise at_line(line, f"max_gpus {error}.") from None
+            if number != int(number):
+                raise at_line(line, f"max_gpus {quoted(cap)} is not a whole number.")
+            entry.max_gpus = int(number)
+        return self.with_amount(entry, row.get(self.unit, ""))
+
+
+def _without_totals(rows: list[Row], table: Table, reader: _RowReader) -> list[Row]:
+    name_columns = (
+        ["path"] if "path" in table.columns else [level for level in LEVELS if level in table.columns]
+    )
+    paths = {line: "/".join(filter(None, (row[column] for column in name_columns))) for line, row in rows}
+    parents = {path.rpartition("/")[0] for path in paths.values()}
+    kept = []
+    for line, row in rows:
+        parent, _, name = paths[line].rpartition("/")
+        if not name and not parent and not any(row.values()):
+            table.skipped.append(Skipped(line, "no name and no amount"))
+        elif (not paths[line] and line == rows[-1][0] and kept) or (
+            names_a_total(name.strip())
+            and paths[line] not in parents
+            and keyword(row.get("kind", "")) not in LEVELS
+            and not _is_less_than_siblings(row, parent, kept, paths, reader)
+        ):
+            table.skipped.append(Skipped(line, "a totals row"))
+        else:
+            kept.append((line, row))
+    return kept
+
+
+def _is_less_than_siblings(
+    row: dict[str, str], parent: str, above: list[Row], paths: dict[int, str], reader: _RowReader
+) -> bool:
+    """A total is no less than any of its parts, so a smaller amount belongs to a node with that name."""
+
+    def amount(cells: dict[str, str]) -> Fraction | None:
+        try:
+            return reader.with_amount(Entry("", 0), cells.get(reader.unit, "")).amount
+        except Refused:
+            return None
+
+    own = amount(row)
+    if own is None or "path" not in row:
+        return False
+    siblings = [cells for line, cells in above[-200:] if paths[line].rpartition("/")[0] == parent]
+    return any((amount(cells) or 0) > own for cells in siblings)
+
+
+def _by_path(rows: Iterable[Row], reader: _RowReader) -> Iterator[Entry]:
+    for line, row in rows:
+        if not row["path"]:
+            raise at_line(line, "the path is blank.")
+        if any(row.get(level) and row[level] not in row["path"] for level in LEVELS):
+            raise at_line(
+                line, "both a path and a program, project or person are given. Keep one or the other."
+            )
+        yield reader.entry("/".join(part.strip() for part in row["path"].strip("/").split("/")), line, row)
+
+
+def _by_level(rows: Iterable[Row], table: Table, reader: _RowReader) -> Iterable[Entry]:
+    levels = [level for level in LEVELS if level in table.columns]
+    entries: dict[str, Entry] = {}
+    names: list[str] = []
+    for line, row in rows:
+        cells = [row[level] for level in levels]
+        if not any(cells):
+            raise at_line(line, f"no {' or '.join(levels)} is named.")
+        # Blanks before the first name repeat the row above, as merged cells and outlines do.
+        first = next(index for index, cell in enumerate(cells) if cell)
+        names = (names or cells)[:first] + cells[first:]
+        named = [(level, name) for level, name in zip(levels, names, strict=True) if name]
+        for depth, (level, name) in enumerate(named, 1):
+            if "/" in name:
+                raise at_line(line, f"the {level} {quoted(name)} has a slash in it, which no name may have.")
+            path = "/".join(name for _, name in named[:depth])
+            entry = reader.entry(path, line, row) if depth == len(named) else Entry(path, line, implied=True)
+            entry.kind = entry.kind or level
+            _merge(entries, reader.with_amount(entry, row.get(f"{level} {reader.unit}", "")))
+    if PERSON in levels[2:] and any(e.kind == PERSON and e.path.count("/") < 2 for e in entries.values()):
+        table.notes.append(
+            "A person whose row names a program but no project is placed directly under the program."
+        )
+    return entries.values()
+
+
+def _merge(entries: dict[str, Entry], entry: Entry) -> None:
+    earlier = entries.setdefault(entry.path, entry)
+    if earlier is entry:
+        return
+    if not earlier.implied and not entry.implied:
+        raise at_line(entry.line, f"{quoted(entry.path)} is listed twice, first on line {earlier.line}.")
+    if None not in (earlier.amount, entry.amount) and earlier.amount != entry.amount:
+        raise at_line(entry.line, f"{quoted(entry.path)} has another amount on line {earlier.line}.")
+    own, other = (earlier, entry) if entry.implied else (entry, earlier)
+    if own.amount is None:
+        own.amount, own.decimals, own.percent_sign = other.amount, other.decimals, other.percent_sign
+    entries[entry.path] = own
