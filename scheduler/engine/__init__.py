@@ -1,1 +1,45 @@
-"""Cluster state in, plan out. No Django, clock, I/O or unseeded randomness."""
+"""Cluster state in, plan out. No Django, clock, I/O or randomness.
+
+    state = ClusterState(settings, budget, hosts, usage, memory)  # usage: {node id: WindowUsage}
+    state.put(workload)  # queued
+    state.put(other, Holding(phase=Phase.RUNNING, ...))
+    result = plan(state, now, explain=True)
+
+The same facts give the same plan, in whatever order they were put and whatever the state went through before.
+"""
+
+from scheduler.engine.decisions import (
+    AccountRank,
+    Explanation,
+    Plan,
+    ProtectionWarning,
+    Reservation,
+    Resize,
+    Start,
+    Stop,
+)
+from scheduler.engine.facts import Holding, Host, HostState, Memory, Phase, Settings, Usage, Workload
+from scheduler.engine.reasons import MOMENTS, Code, Reason, sentence
+
+__all__ = [
+    "MOMENTS",
+    "AccountRank",
+    "Code",
+    "Explanation",
+    "Holding",
+    "Host",
+    "HostState",
+    "Memory",
+    "Phase",
+    "Plan",
+    "ProtectionWarning",
+    "Reason",
+    "Reservation",
+    "Resize",
+    "Settings",
+    "Start",
+    "Stop",
+    "Usage",
+    "Workload",
+    "sentence",
+]

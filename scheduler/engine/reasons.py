@@ -1,0 +1,109 @@
+"""Why a workload starts, stops or waits: a code, the numbers that decided it, and a sentence for people."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Code(StrEnum):
+    # Starts
+    FREE_GPUS = "free_gpus"
+    DISPLACES_UNALLOCATED = "displaces_unallocated"
+    OUTRANKS = "outranks"
+    EXPRESS_LANE = "express_lane"
+    RESERVATION = "reservation"
+    SPARE_GPUS = "spare_gpus"
+    NO_GPUS = "no_gpus"
+    # Stops and resizes
+    UNALLOCATED = "unallocated"
+    OUTRANKED = "outranked"
+    LOWER_PRIORITY = "lower_priority"
+    EXPRESS_OVER = "express_over"
+    FOR_EXPRESS = "for_express"
+    FOR_RESERVATION = "for_reservation"
+    DRAIN = "drain"
+    FORCED_DRAIN = "forced_drain"
+    HOST_DOWN = "host_down"
+    GROW = "grow"
+    SHRINK = "shrink"
+    # Waits
+    NEVER = "never"
+    BACKING_OFF = "backing_off"
+    CAPPED = "capped"
+    HOSTS_UNAVAILABLE = "hosts_unavailable"
+    RESERVED = "reserved"
+    HOSTS_RESERVED = "hosts_reserved"
+    PROTECTED = "protected"
+    BEHIND = "behind"
+    WITHIN_MARGIN = "within_margin"
+    OWN_WORK = "own_work"
+    IN_LINE = "in_line"
+    CLUSTER_FULL = "cluster_full"
+    NO_SPARE_GPUS = "no_spare_gpus"
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    """`numbers` is plain JSON. MOMENTS names those of its keys that hold a time.
+
+    Where rank decided, it has `level` (the depth at which two paths part), `node` and `ratio` for this
+    workload's side, and `other_node` and `other_ratio`. A node with no share has the ratio None.
+    """
+
+    code: Code
+    numbers: dict[str, Any] = field(default_factory=dict)
+
+
+MOMENTS = frozenset({"protected_until", "start_by", "not_before"})
+
+_RANKS = "{node} has used {ratio} of its allocation and {other_node} {other_ratio}"
+_SENTENCES = {
+    Code.FREE_GPUS: "It was next in line, and there were enough free GPUs.",
+    Code.DISPLACES_UNALLOCATED: "It is funded, so it takes GPUs that other work held without a claim to them.",
+    Code.OUTRANKS: "It takes the place of interruptible work that ranks behind it.",
+    Code.EXPRESS_LANE: "It is small and short, so it took the express lane.",
+    Code.RESERVATION: "It is large and {team} is within its allocation, so hosts were cleared for it.",
+    Code.SPARE_GPUS: "It runs unallocated, on GPUs that no funded workload could use.",
+    Code.NO_GPUS: "It needs no GPU, so it starts at once and is not charged.",
+    Code.UNALLOCATED: "It ran unallocated, and a funded workload needs its GPUs.",
+    Code.OUTRANKED: f"Its protection was over, and it was outranked: {_RANKS}.",
+    Code.LOWER_PRIORITY: "Its protection was over, and work of priority {other_priority} needs its GPUs.",
+    Code.EXPRESS_OVER: "It came in by the express lane, so it is the first to go once its protection is over.",
+    Code.FOR_EXPRESS: "Its protection was over, and a debug workload in the express lane needs its GPUs.",
+    Code.FOR_RESERVATION: (
+        "Its protection was over, and its hosts go to a large workload of {team}, "
+        "which is within its allocation."
+    ),
+    Code.DRAIN: "Host {host} is being emptied for repair, and this run is not protected any longer.",
+    Code.FORCED_DRAIN: "An admin had host {host} emptied at once, without waiting for protection to end.",
+    Code.HOST_DOWN: "Host {host} is down.",
+    Code.GROW: "It is elastic, and grows from {from_gpus} to {to_gpus} GPUs because they are free.",
+    Code.SHRINK: "It is elastic, and shrinks from {from_gpus} to {to_gpus} GPUs because the rest are needed.",
+    Code.NEVER: "It can never run here: {why}.",
+    Code.BACKING_OFF: "Its last start failed, so it waits a little before it is tried again.",
+    Code.CAPPED: "{node} may hold {max_gpus} GPUs at once and holds {held_gpus}, so {gpus} more is too many.",
+    Code.HOSTS_UNAVAILABLE: "Too many of the hosts that it could use are down or being emptied for repair.",
+    Code.RESERVED: "Hosts are reserved for it. It starts when the work on them is no longer protected.",
+    Code.HOSTS_RESERVED: (
+        "The hosts that it could have are reserved for a large workload, "
+        "and its minimum runtime would not end in time."
+    ),
+    Code.PROTECTED: "The GPUs that it could take are held by work that is still within its minimum runtime.",
+    Code.BEHIND: f"The work that holds the GPUs ranks ahead of it: {_RANKS}.",
+    Code.WITHIN_MARGIN: (
+        f"It is not far enough ahead to stop the work that holds the GPUs: {_RANKS}, "
+        "and preemption takes a lead of more than {margin_percent}%."
+    ),
+    Code.OWN_WORK: "The GPUs that it needs are held by other work of its own account.",
+    Code.IN_LINE: "This cluster starts work strictly in order, and workload {ahead} is waiting ahead of it.",
+    Code.CLUSTER_FULL: "Not enough GPUs are free, and it may not stop the work that holds them.",
+    Code.NO_SPARE_GPUS: "It is unallocated ({why}), so it waits for GPUs that no funded workload wants.",
+}
+
+
+def sentence(reason: Reason) -> str:
+    """Plain text for the workload's owner. It names no time: show the MOMENTS beside it, in their zone."""
+    numbers = dict(reason.numbers)
+    for name in numbers.keys() & {"ratio", "other_ratio"}:
+        numbers[name] = "all" if numbers[name] is None else f"{numbers[name]:.0%}"
+    return _SENTENCES[reason.code].format_map(numbers)
