@@ -1,5 +1,48 @@
-from django.utils.deprecation import MiddlewareMixin
+from collections.abc import Callable
+from datetime import UTC, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import resolve_url
+from django.utils import timezone
+from django_htmx.http import HttpResponseClientRefresh
+
+from common.errors import Refused
+from common.refusals import refusal
+
+ZONE_COOKIE = "fairhours_zone"  # set by static/js/pages.js
 
 
-class PageMiddleware(MiddlewareMixin):
-    """What every page needs around it."""
+class PageMiddleware:
+    """What every page needs around it: the reader's time zone, and a page for each refusal."""
+
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        # PostgreSQL can't even compare text that holds a NUL.
+        if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
+            return refusal(request, "The address holds a NUL character.", 400)
+        with timezone.override(_zone_of(request)):
+            response = self.get_response(request)
+        if "HX-Request" in request.headers and _asks_to_sign_in(response):
+            return HttpResponseClientRefresh()  # or the sign-in form would be swapped into the page
+        return response
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        return refusal(request, error.message, error.status) if isinstance(error, Refused) else None
+
+
+def _zone_of(request: HttpRequest) -> tzinfo:
+    name = request.COOKIES.get(ZONE_COOKIE)
+    if not name or request.path.startswith("/api/"):
+        return UTC
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return UTC
+
+
+def _asks_to_sign_in(response: HttpResponse) -> bool:
+    return response.get("Location", "").startswith(resolve_url(settings.LOGIN_URL))

@@ -1,0 +1,32 @@
+"""The answers to requests that are turned down outside any REST view."""
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from django.utils.http import url_has_allowed_host_and_scheme
+
+HEADINGS = {
+    403: "You can't do that",
+    404: "There is nothing here",
+    409: "That can't be done now",
+    412: "Someone else changed this first",
+}
+
+
+def refusal(request: HttpRequest, explanation: str, status: int) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        return JsonResponse({"detail": explanation}, status=status)
+    came_from = request.headers.get("Referer", "")
+    context = {
+        "heading": HEADINGS.get(status, "That did not work"),
+        "explanation": explanation,
+        "back": came_from if url_has_allowed_host_and_scheme(came_from, request.get_host()) else "",
+    }
+    return render(request, "refused.html", context, status=status)
+
+
+def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return refusal(request, str(exception) or "You don't have the right to do this. An admin can help.", 403)
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return refusal(request, "The address may be mistyped, or what it led to is gone.", 404)

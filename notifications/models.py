@@ -1,0 +1,59 @@
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from notifications.kinds import Kind
+
+
+class Notification(models.Model):
+    """One thing that one person is told. The row is also the outbox for email and the webhook."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    kind = models.CharField(max_length=20, choices=Kind)
+    title = models.TextField()
+    body = models.TextField(blank=True)
+    url = models.TextField(blank=True)
+    key = models.CharField(max_length=64, blank=True)
+    created = models.BigIntegerField(db_index=True)
+    in_app = models.BooleanField()
+    read = models.BooleanField(default=False)
+    email_due = models.BooleanField()
+    webhook_due = models.BooleanField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["user", "kind", "key"], condition=~Q(key=""), name="told_once")
+        ]
+        indexes = [
+            models.Index(fields=["user"], condition=Q(in_app=True, read=False), name="notification_unread"),
+            models.Index(fields=["id"], condition=Q(email_due=True), name="notification_email_due"),
+            models.Index(fields=["id"], condition=Q(webhook_due=True), name="notification_webhook_due"),
+        ]
+
+
+class Preference(models.Model):
+    """Where a person wants one kind. With no row, the defaults below hold."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    kind = models.CharField(max_length=20, choices=Kind)
+    in_app = models.BooleanField(default=True)
+    email = models.BooleanField(default=True)
+    webhook = models.BooleanField(default=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "kind"], name="one_preference")]
+
+
+class Turn(models.Model):
+    """When a stream of digests, such as one person's emails of one kind, may next send."""
+
+    stream = models.CharField(max_length=64, primary_key=True)
+    not_before = models.BigIntegerField(default=0)
+
+
+class Webhook(models.Model):
+    """The one Slack-style webhook of the site."""
+
+    url = models.TextField()
+    last_sent = models.BigIntegerField(null=True)
+    last_error = models.TextField(blank=True)
