@@ -1,12 +1,89 @@
-from rest_framework.authentication import BaseAuthentication
-from rest_framework.permissions import IsAuthenticated
+"""Who is calling the REST API, and the permissions that views choose from."""
+
+from typing import Any
+
+from django.contrib.auth.models import AnonymousUser, User
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from rest_framework.authentication import BaseAuthentication, get_authorization_header
+from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
+
+from common import clock
+
+
+class Backend(AnonymousUser):
+    """`request.user` under a backend's token. It is no User, so never store it in a row."""
+
+    def __init__(self, cluster_name: str) -> None:
+        self.cluster_name = cluster_name
+
+    @property
+    def is_authenticated(self) -> bool:  # type: ignore[override]
+        return True
 
 
 class TokenAuthentication(BaseAuthentication):
-    def authenticate(self, request: Request) -> None:
-        return None
+    """`Authorization: Bearer TOKEN`. `request.auth` is the Token."""
+
+    def authenticate(self, request: Request) -> tuple[User | Backend, Any] | None:
+        from budgets.models import Token  # REST framework imports this module while apps are loading
+
+        scheme, _, secret = get_authorization_header(request).decode("latin-1").strip().partition(" ")
+        if scheme.lower() != "bearer":
+            return None
+        tokens = Token.objects.select_related("user", "cluster")
+        token = tokens.filter(digest=Token.digest_of(secret.strip())).first()
+        if token is None:
+            raise AuthenticationFailed("This token is not known here.")
+        if token.state != "active":
+            raise AuthenticationFailed(f"This token is {token.state}.")
+        if token.user and not token.user.is_active:
+            raise AuthenticationFailed("This token's user is deactivated.")
+        # To the minute, so that a backend's stream of requests is not a stream of writes.
+        if abs(clock.now() - (token.last_used or 0)) >= clock.MINUTE:
+            Token.objects.filter(pk=token.pk).update(last_used=clock.now())
+        return token.user or Backend(str(token.cluster)), token
+
+    def authenticate_header(self, request: Request) -> str:
+        return "Bearer"
 
 
-class IsPerson(IsAuthenticated):
-    pass
+class TokenScheme(OpenApiAuthenticationExtension):
+    target_class = TokenAuthentication
+    name = "token"
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
+
+
+class IsPerson(BasePermission):
+    message = "A backend's token can't do this."
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        return isinstance(request.user, User)
+
+
+class IsAdmin(BasePermission):
+    message = "Only an admin can do this."
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        return request.user.is_superuser
+
+
+class IsBackendOrAdmin(BasePermission):
+    message = "This takes an admin, or a backend's token for this cluster."
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        return request.user.is_superuser or _is_own_backend(request, view)
+
+
+class IsBackendOrPerson(BasePermission):
+    message = "This backend's token is for another cluster."
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        return isinstance(request.user, User) or _is_own_backend(request, view)
+
+
+def _is_own_backend(request: Request, view: Any) -> bool:
+    return isinstance(request.user, Backend) and request.user.cluster_name == view.kwargs.get("cluster")

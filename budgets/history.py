@@ -1,0 +1,111 @@
+"""Who changed what, and why. Every service of every app records its change here."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Left
+
+from budgets.models import Change, Cluster, Node
+from budgets.rights import Rights
+from budgets.stamp import renew_stamp
+from common import clock
+from common.errors import Conflict, Refused
+
+MAX_REASON_LENGTH = 2000
+
+Undo = Callable[[Change, User | None], None]
+
+_undos: dict[str, Undo] = {}
+
+
+def record(
+    *,
+    actor: User | None,
+    action: str,
+    summary: str,
+    reason: str = "",
+    cluster: Cluster | None = None,
+    node: Node | int | None = None,
+    touched: Iterable[int] = (),
+    details: dict[str, Any] | None = None,
+) -> Change:
+    """Call it inside the transaction that makes the change.
+
+    `actor` is None for the command line and the service itself. `action` is a code such as "host.drain", and
+    `summary` a phrase such as "Drained n1". The managers of `node` may undo it; with no node, only admins.
+    It shows in the history of every subtree that holds `node` or one of the `touched` ids. With neither a
+    cluster nor any node, only admins see it. `details` is JSON for the undo.
+    """
+    change = Change.objects.create(
+        at=clock.now(),
+        actor=actor,
+        action=action,
+        summary=summary,
+        reason=checked_reason(reason),
+        cluster=cluster,
+        node_id=node.pk if isinstance(node, Node) else node,
+        details=details or {},
+    )
+    link = Change.touched.through
+    link.objects.bulk_create([link(change_id=change.pk, node_id=node_id) for node_id in set(touched)])
+    return change
+
+
+def checked_reason(reason: str, field: str = "reason") -> str:
+    if len(reason) > MAX_REASON_LENGTH:
+        raise Refused(f"Keep it within {MAX_REASON_LENGTH:,} characters.", field=field)
+    return reason.replace("\0", "").encode(errors="replace").decode().strip()
+
+
+def register_undo(action: str, undo: Undo) -> None:
+    """Make changes with this action undoable; call it from the app's `ready`.
+
+    `undo(change, actor)` runs in a transaction, once rights are checked, and raises Conflict if it can't be
+    done. The history row of the undo is written for it.
+    """
+    _undos[action] = undo
+
+
+def may_undo(change: Change, rights: Rights) -> bool:
+    return change.action in _undos and change.undone_by_id is None and rights.manages(change.node_id)
+
+
+@transaction.atomic
+def undo(change: Change, *, actor: User | None, reason: str = "") -> Change:
+    """Reverse a change from now on, by a new change."""
+    renew_stamp()
+    change.refresh_from_db()
+    Rights(actor).require(change.node_id)
+    if change.action not in _undos:
+        raise Conflict("This kind of change can't be undone.")
+    if change.undone_by_id is not None:
+        raise Conflict("This change has been undone already.")
+    _undos[change.action](change, actor)
+    change.undone_by = record(
+        actor=actor,
+        action="undo",
+        summary=f"Undid: {change.summary}",
+        reason=reason,
+        cluster=change.cluster,
+        node=change.node_id,
+        touched=change.touched.values_list("id", flat=True),
+    )
+    change.save(update_fields=["undone_by"])
+    return change.undone_by
+
+
+def history_of(cluster: Cluster, node: Node | None = None) -> QuerySet[Change]:
+    """Newest first: what happened on this cluster or to the tree, or within one node's subtree."""
+    links = Change.touched.through.objects
+    if node is None:
+        to_the_tree = Q(cluster=None, id__in=links.values("change_id"))
+        return Change.objects.filter(Q(cluster=cluster) | to_the_tree)
+    # Not `startswith`, which ignores case on SQLite.
+    beneath = Node.objects.alias(top=Left("path", len(node.path) + 1)).filter(top=f"{node.path}/")
+    subtree = (beneath | Node.objects.filter(pk=node.pk)).values("id")
+    touching = links.filter(node_id__in=subtree).values("change_id")
+    here = Q(cluster=cluster) | Q(cluster=None)
+    return Change.objects.filter(here, Q(node_id__in=subtree) | Q(id__in=touching))

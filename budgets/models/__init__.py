@@ -1,0 +1,22 @@
+from budgets.models.changes import Change
+from budgets.models.clusters import Cluster
+from budgets.models.nodes import FormerPath, Manager, Move, Node, Stamp
+from budgets.models.requests import TimeRequest
+from budgets.models.shares import Cap, Loan, ScheduledChange, Share
+from budgets.models.tokens import Token
+
+__all__ = [
+    "Cap",
+    "Change",
+    "Cluster",
+    "FormerPath",
+    "Loan",
+    "Manager",
+    "Move",
+    "Node",
+    "ScheduledChange",
+    "Share",
+    "Stamp",
+    "TimeRequest",
+    "Token",
+]

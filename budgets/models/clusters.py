@@ -1,0 +1,60 @@
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from django.db import models
+
+from budgets.names import MAX_DEPTH
+from common.clock import DAY, HOUR, MINUTE, WEEK
+
+
+def _between(least: int, most: int) -> list[MinValueValidator | MaxValueValidator]:
+    return [MinValueValidator(least), MaxValueValidator(most)]
+
+
+class Cluster(models.Model):
+    """Save one with `update_fields`: `gpus` and `budget_version` change under a copy that is in memory."""
+
+    class Mode(models.TextChoices):
+        OBSERVE = "observe", "Observe: show decisions, serve none"
+        ORDER = "order", "Order: the backend applies the ordering"
+        ENFORCE = "enforce", "Enforce: start and stop workloads"
+
+    class Policy(models.TextChoices):
+        FAIR_SHARE = "fair-share", "Fair share"
+        FIFO = "fifo", "First in, first out"
+        PRIORITY = "priority", "Strict priority"
+        WFQ = "wfq", "Weighted fair queuing"
+        DRR = "drr", "Deficit round robin"
+
+    class Placement(models.TextChoices):
+        BEST_FIT = "best-fit", "Best fit"
+        SPREAD = "spread", "Spread"
+
+    name = models.CharField(
+        max_length=63,
+        unique=True,
+        validators=[
+            RegexValidator(
+                r"\A[A-Za-z0-9][A-Za-z0-9._-]*\Z",
+                "Use letters, digits, dots, dashes and underscores, and begin with a letter or a digit.",
+            )
+        ],
+        error_messages={"unique": "There is a cluster of this name already."},
+    )
+    mode = models.CharField(max_length=20, choices=Mode, default=Mode.OBSERVE.value)
+    policy = models.CharField(max_length=20, choices=Policy, default=Policy.FAIR_SHARE.value)
+    placement = models.CharField(max_length=20, choices=Placement, default=Placement.BEST_FIT.value)
+    team_depth = models.IntegerField(default=2, validators=_between(1, MAX_DEPTH))
+    window_seconds = models.IntegerField(default=WEEK, validators=_between(HOUR, 92 * DAY))
+    min_runtime_cap = models.IntegerField(default=8 * HOUR, validators=_between(1, WEEK))
+    default_min_runtime = models.IntegerField(default=HOUR, validators=_between(0, WEEK))
+    margin_percent = models.IntegerField(default=20, validators=_between(0, 1000))
+    grace_seconds = models.IntegerField(default=30, validators=_between(0, HOUR))
+    interactive_grace_seconds = models.IntegerField(default=5 * MINUTE, validators=_between(0, HOUR))
+    starvation_seconds = models.IntegerField(default=8 * HOUR, validators=_between(1, 92 * DAY))
+    budget_version = models.BigIntegerField(default=0)  # 0 until it has a budget
+    gpus = models.BigIntegerField(default=0)  # healthy now; accounting keeps this current
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,50 @@
+from django.db import models
+
+from budgets.models.clusters import Cluster
+from budgets.names import MAX_NAME_LENGTH
+from budgets.tree import KINDS
+
+
+class Node(models.Model):
+    """A program, project or person, as it stands now. All clusters share one tree; no node is deleted."""
+
+    parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children")
+    name = models.CharField(max_length=MAX_NAME_LENGTH)
+    path = models.TextField()
+    kind = models.CharField(max_length=10, choices=[(kind, kind) for kind in KINDS])
+    # A person's, else "". Not a foreign key, since they may not have signed in yet.
+    username = models.CharField(max_length=MAX_NAME_LENGTH, blank=True, db_index=True)
+    archived = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class FormerPath(models.Model):
+    node = models.ForeignKey(Node, models.CASCADE, related_name="+")
+    path = models.TextField()
+
+
+class Move(models.Model):
+    """Where a node stood until `at`. A cluster that had no budget then has no row: it never knew."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    node = models.ForeignKey(Node, models.CASCADE, related_name="+")
+    former_parent = models.ForeignKey(Node, models.PROTECT, null=True, related_name="+")
+    at = models.BigIntegerField()
+
+
+class Manager(models.Model):
+    """Their rights cover everything beneath the node, on every cluster."""
+
+    node = models.ForeignKey(Node, models.CASCADE, related_name="managers")
+    username = models.CharField(max_length=MAX_NAME_LENGTH, db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["node", "username"], name="manager_named_once")]
+
+
+class Stamp(models.Model):
+    """One row, rewritten by every change to a budget: it is both the lock and the key of caches."""
+
+    value = models.UUIDField()

@@ -1,0 +1,71 @@
+from fractions import Fraction
+
+from django.contrib.auth.models import User
+from django.db import models
+
+from budgets.models.clusters import Cluster
+from budgets.models.nodes import Node
+
+
+class ScheduledChange(models.Model):
+    """New shares for some of `parent`'s children, from `at` on."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="scheduled_changes")
+    parent = models.ForeignKey(Node, models.PROTECT, null=True, related_name="+")
+    at = models.BigIntegerField()
+    author = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    reason = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["at", "id"]
+
+
+class Share(models.Model):
+    """A node's percent of its parent from `since` on. Before its first row it has 0."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    node = models.ForeignKey(Node, models.PROTECT, related_name="+")
+    since = models.BigIntegerField()  # 0 in a cluster's first budget, which reaches back for ever
+    percent = models.TextField(blank=True)  # exact, as in "100/3"; "" is a blank share
+    scheduled = models.ForeignKey(ScheduledChange, models.CASCADE, null=True, related_name="shares")
+
+
+class Cap(models.Model):
+    """The most GPUs that a node may hold at once. Not dated: no report depends on it."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
+    node = models.ForeignKey(Node, models.PROTECT, related_name="+")
+    max_gpus = models.IntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "node"], name="one_cap_a_node")]
+
+
+class Loan(models.Model):
+    """Moves `percent` of the parent from one sibling to another during [starts, ends)."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="loans")
+    # With no lender it comes from the unassigned rest, and then from all siblings in proportion.
+    lender = models.ForeignKey(Node, models.PROTECT, null=True, related_name="+")
+    borrower = models.ForeignKey(Node, models.PROTECT, related_name="+")
+    percent = models.TextField()
+    starts = models.BigIntegerField()
+    ends = models.BigIntegerField()
+    author = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    reason = models.TextField(blank=True)
+    warned = models.BooleanField(default=False)  # people were told that it is about to end
+
+    class Meta:
+        ordering = ["starts", "id"]
+
+    @property
+    def share(self) -> Fraction:
+        return Fraction(self.percent)
+
+
+def share_to_text(share: Fraction | None) -> str:
+    return "" if share is None else str(share)
+
+
+def share_from_text(text: str) -> Fraction | None:
+    return Fraction(text) if text else None

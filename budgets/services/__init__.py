@@ -1,0 +1,1 @@
+"""Every write to clusters, the tree, shares, loans, requests, users and tokens."""

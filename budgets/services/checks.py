@@ -1,0 +1,64 @@
+"""What must hold after every edit, whoever made it and however."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from fractions import Fraction
+
+from budgets.accounts import Accounts
+from budgets.assembly import Place
+from budgets.models import Cluster
+from budgets.names import MAX_DEPTH
+from budgets.timeline import timeline_of
+from budgets.tree import PERSON, percent_text
+from common import clock
+from common.errors import Conflict, Refused
+
+
+def checked_paths(places: Mapping[int, Place]) -> dict[int, str]:
+    """The path of each node, if they form a sound tree."""
+    paths = {node_id: _path(places, node_id) for node_id in places}
+    taken = set()
+    for node_id, place in places.items():
+        if place.archived:
+            continue
+        path = paths[node_id]
+        parent = places[place.parent_id] if place.parent_id else None
+        if path in taken:
+            raise Conflict(f"There is a node at {path} already.", field="name")
+        if parent and parent.archived:
+            raise Conflict(f"{path} would be left under an archived node.")
+        if parent and parent.kind == PERSON:
+            raise Refused(f"{path} would be under a person, and a person has no nodes beneath.")
+        if path.count("/") >= MAX_DEPTH:
+            raise Refused(f"{path} would be too deep: the tree may have {MAX_DEPTH} levels at most.")
+        taken.add(path)
+    return paths
+
+
+def _path(places: Mapping[int, Place], node_id: int) -> str:
+    line = [node_id]
+    while (parent_id := places[line[-1]].parent_id) is not None:
+        if parent_id in line:
+            raise Refused(f"{places[parent_id].name} can't be moved beneath itself.", field="parent")
+        line.append(parent_id)
+    return "/".join(places[each].name for each in reversed(line))
+
+
+def check_shares(cluster: Cluster, now: int) -> None:
+    """Siblings add up to 100% at most, now and after each scheduled change. Loans can't break that."""
+    timeline, accounts = timeline_of(cluster), Accounts.load()
+    scheduled = cluster.scheduled_changes.filter(at__gt=now).values_list("at", flat=True)
+    for moment in sorted({now, *scheduled}):
+        totals: dict[int | None, Fraction] = defaultdict(Fraction)
+        for node_id, share in timeline.shares_at(moment).items():
+            if share:
+                totals[accounts[node_id].parent_id] += share
+        for parent_id, total in totals.items():
+            if total <= 100:
+                continue
+            where = f"under {accounts[parent_id].path}" if parent_id else "at the top level"
+            fault = f"the shares {where} would add up to {percent_text(total)}%, which is more than 100%."
+            if moment == now:
+                raise Refused(f"On {cluster}, {fault}", field="shares")
+            when = f"{clock.to_datetime(moment):%Y-%m-%d %H:%M} UTC"
+            raise Conflict(f"With the change scheduled on {cluster} for {when}, {fault}", field="shares")

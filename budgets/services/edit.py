@@ -1,0 +1,223 @@
+"""The one way to change the tree, shares, caps and managers. It locks, checks, and prepares the undo."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, TypedDict
+
+from django.contrib.auth.models import User
+from django.db.models import F, Q
+
+from budgets import history
+from budgets.assembly import NOTHING, Place
+from budgets.models import Cap, Change, Cluster, FormerPath, Loan, Manager, Move, Node, ScheduledChange, Share
+from budgets.models.shares import share_to_text
+from budgets.rights import Rights
+from budgets.services.checks import check_shares, checked_paths
+from budgets.signals import budget_changed, send_after_commit
+from budgets.stamp import renew_stamp
+from budgets.timeline import Timeline
+from budgets.tree import PERSON
+from common import clock
+
+BATCH = 500
+
+
+class Step(TypedDict):
+    """One fact that a change altered, as it is kept in the history."""
+
+    what: str  # "place", "managers", or on one cluster "share" or "cap"
+    node: int
+    cluster: int | None
+    before: Any
+    after: Any
+
+
+def place_of(node: Node) -> Place:
+    return Place(node.parent_id, node.name, node.kind, node.archived)
+
+
+class Edit:
+    """Make one inside a transaction, call its setters, then `commit` it. Other writers wait meanwhile."""
+
+    def __init__(self, actor: User | None) -> None:
+        renew_stamp()
+        self.now = clock.now()  # read under the lock, so that changes are dated in the order they were made
+        self.actor = actor
+        self.rights = Rights(actor)
+        self.accounts = self.rights.accounts
+        self._timelines: dict[int, Timeline] = {}
+        self._steps: dict[tuple[str, int, int | None], Step] = {}
+        self._added: set[int] = set()
+        self._changed_since: dict[int, int] = {}
+
+    @cached_property
+    def nodes(self) -> dict[int, Node]:
+        return {node.pk: node for node in Node.objects.order_by("id")}
+
+    @cached_property
+    def cluster_ids(self) -> list[int]:
+        """Of the clusters that have a budget."""
+        return [pk for pk in Cluster.objects.values_list("id", flat=True) if self.timeline(pk).has_budget]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for step in self._steps.values() if step["before"] != step["after"]]
+
+    def timeline(self, cluster_id: int) -> Timeline:
+        """As it stood before this edit."""
+        if cluster_id not in self._timelines:
+            self._timelines[cluster_id] = Timeline(cluster_id)
+        return self._timelines[cluster_id]
+
+    def add(self, places: Iterable[Place]) -> list[Node]:
+        """New nodes. One that was archived under the same name and parent comes back, with its record."""
+        archived = {(node.parent_id, node.name): node for node in self.nodes.values() if node.archived}
+        wanted = [(archived.get((place.parent_id, place.name)), place) for place in places]
+        nodes = [node or Node(**place._replace(archived=True)._asdict()) for node, place in wanted]
+        new = [node for node in nodes if node.pk is None]
+        for node in new:
+            node.path = f"{self.nodes[node.parent_id].path}/{node.name}" if node.parent_id else node.name
+            node.username = node.name if node.kind == PERSON else ""
+            node.archived = False
+        for node in Node.objects.bulk_create(new, BATCH):
+            self.nodes[node.pk] = node
+            self._added.add(node.pk)
+            self._note("place", node.pk, None, [*place_of(node)._replace(archived=True)], [*place_of(node)])
+        for node, (_, place) in zip(nodes, wanted, strict=True):
+            self.set_place(node.pk, place)
+        return nodes
+
+    def set_place(self, node_id: int, place: Place) -> None:
+        node = self.nodes[node_id]
+        self._note("place", node_id, None, [*place_of(node)], [*place])
+        node.parent_id, node.name, node.kind, node.archived = place
+
+    def set_share(self, cluster_id: int, node_id: int, share: Fraction | None) -> None:
+        before = self.timeline(cluster_id).share_at(self.now, node_id)
+        self._note("share", node_id, cluster_id, share_to_text(before), share_to_text(share))
+
+    def set_cap(self, cluster_id: int, node_id: int, max_gpus: int | None) -> None:
+        self._note("cap", node_id, cluster_id, self.timeline(cluster_id).caps.get(node_id), max_gpus)
+
+    def set_managers(self, node_id: int, usernames: Iterable[str]) -> None:
+        self._note(
+            "managers", node_id, None, sorted(self.accounts.managers_of(node_id)), sorted({*usernames})
+        )
+
+    def archive(self, node_id: int) -> None:
+        """This node alone, on every cluster."""
+        for cluster_id in self.cluster_ids:
+            self.set_share(cluster_id, node_id, NOTHING)
+        self.set_place(node_id, place_of(self.nodes[node_id])._replace(archived=True))
+
+    def end_loans(self, which: Q) -> None:
+        loans = Loan.objects.filter(which, ends__gt=self.now)
+        for cluster_id in loans.values_list("cluster_id", flat=True):
+            self.touch(cluster_id, self.now)
+        loans.filter(starts__gte=self.now).delete()
+        loans.update(ends=self.now, warned=True)
+
+    def touch(self, cluster_id: int, since: int) -> None:
+        """Say that this cluster's budget differs from that moment on."""
+        self._changed_since[cluster_id] = min(since, self._changed_since.get(cluster_id, since))
+
+    def commit(
+        self,
+        action: str,
+        summary: str,
+        reason: str,
+        *,
+        cluster: Cluster | None,
+        node: int | None,
+        touched: Iterable[int] = (),
+        **details: Any,
+    ) -> Change:
+        """Save, with a row in the history."""
+        self.save()
+        return history.record(
+            actor=self.actor,
+            action=action,
+            summary=summary,
+            reason=reason,
+            cluster=cluster,
+            node=node,
+            touched=[*touched, *(step["node"] for step in self.steps)],
+            details={"steps": self.steps, **details},
+        )
+
+    def save(self) -> None:
+        steps: dict[str, list[Step]] = defaultdict(list)
+        for step in self.steps:
+            steps[step["what"]].append(step)
+        if steps["place"]:
+            self._save_places(steps["place"])
+        self._save_shares(steps["share"])
+        self._save_caps(steps["cap"])
+        self._save_managers(steps["managers"])
+        renew_stamp()  # what was cached since this edit began is stale too
+        for cluster in Cluster.objects.filter(pk__in=self._changed_since):
+            check_shares(cluster, self.now)
+            send_after_commit(budget_changed, cluster_id=cluster.pk, since=self._changed_since[cluster.pk])
+        versions = {step["cluster"] for step in self.steps}
+        if any(step["node"] not in self._added for step in steps["place"] + steps["managers"]):
+            versions.update(self.cluster_ids)
+        Cluster.objects.filter(pk__in=versions - {None}).update(budget_version=F("budget_version") + 1)
+
+    def _note(self, what: str, node_id: int, cluster_id: int | None, before: Any, after: Any) -> None:
+        first = Step(what=what, node=node_id, cluster=cluster_id, before=before, after=after)
+        self._steps.setdefault((what, node_id, cluster_id), first)["after"] = after
+
+    def _save_places(self, steps: list[Step]) -> None:
+        paths = checked_paths({node_id: place_of(node) for node_id, node in self.nodes.items()})
+        changes = {
+            step["node"]: (Place(*step["before"]), Place(*step["after"]))
+            for step in steps
+            if step["node"] not in self._added
+        }
+        renamed = [node for node in self.nodes.values() if node.path != paths[node.pk]]
+        FormerPath.objects.bulk_create([FormerPath(node=node, path=node.path) for node in renamed], BATCH)
+        altered = {*renamed, *(self.nodes[node_id] for node_id in changes)}
+        for node in altered:
+            node.path, node.username = paths[node.pk], node.name if node.kind == PERSON else ""
+        moved = {pk: old.parent_id for pk, (old, new) in changes.items() if old.parent_id != new.parent_id}
+        for cluster_id in self.cluster_ids if changes else ():
+            self.touch(cluster_id, self.now)
+            Move.objects.bulk_create(
+                Move(cluster_id=cluster_id, node_id=node_id, former_parent_id=parent_id, at=self.now)
+                for node_id, parent_id in moved.items()
+            )
+        Node.objects.bulk_update(altered, ["parent", "name", "path", "kind", "username", "archived"], 100)
+        # What was planned among its siblings has no meaning once a node has left them.
+        if left := [pk for pk, (_, new) in changes.items() if new.archived or pk in moved]:
+            self.end_loans(Q(lender__in=left) | Q(borrower__in=left))
+            Share.objects.filter(node__in=left, scheduled__at__gt=self.now).delete()
+            ScheduledChange.objects.filter(at__gt=self.now, shares=None).delete()
+
+    def _save_shares(self, steps: list[Step]) -> None:
+        rows = []
+        for step in steps:
+            cluster_id = step["cluster"]
+            assert cluster_id
+            since = self.now if self.timeline(cluster_id).has_budget else 0
+            self.touch(cluster_id, since)
+            rows.append(
+                Share(cluster_id=cluster_id, node_id=step["node"], since=since, percent=step["after"])
+            )
+        Share.objects.bulk_create(rows, BATCH)
+
+    def _save_caps(self, steps: list[Step]) -> None:
+        for step in steps:
+            cluster_id = step["cluster"]
+            assert cluster_id
+            self.touch(cluster_id, self.now)
+            if step["before"] is not None:
+                Cap.objects.filter(cluster_id=cluster_id, node_id=step["node"]).delete()
+            if step["after"] is not None:
+                Cap.objects.create(cluster_id=cluster_id, node_id=step["node"], max_gpus=step["after"])
+
+    def _save_managers(self, steps: list[Step]) -> None:
+        Manager.objects.filter(node__in=[step["node"] for step in steps]).delete()
+        named = [Manager(node_id=step["node"], username=name) for step in steps for name in step["after"]]
+        Manager.objects.bulk_create(named, BATCH)

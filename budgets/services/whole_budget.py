@@ -1,0 +1,216 @@
+"""Previews and applies a whole budget: what PUT, an upload and an import do."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import groupby
+
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from budgets.accounts import Accounts
+from budgets.assembly import NOTHING, Place
+from budgets.models import Change, Cluster
+from budgets.rights import require_admin
+from budgets.services.edit import Edit, place_of
+from budgets.timeline import timeline_of
+from budgets.tree import PERSON, PROJECT, Budget, BudgetNode, BudgetRow, percent_text
+from common import clock
+from common.errors import Refused, Stale
+
+# Files hold shares to a few decimals, so thirds come back from an export a little off.
+ROUNDING = Fraction(1, 10**6)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """What a budget does to one node. Shares are percent of the parent, with blanks resolved."""
+
+    path: str
+    kind: str
+    before: Fraction | None  # None for a node that is added
+    after: Fraction
+    also: tuple[str, ...] = ()  # what changes besides its share, such as "cap: 64 GPUs"
+
+
+@dataclass
+class BudgetPreview:
+    version: int  # pass it to `apply_budget`, to apply only if nobody changed the budget since
+    budget: Budget  # the rows alone, as a tree; its ids are not those of the database
+    added: list[Difference] = field(default_factory=list)
+    changed: list[Difference] = field(default_factory=list)  # with those left out that only lose their share
+    archived: list[Difference] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    change: Change | None = None  # once applied: its row in the history, unless it changed nothing
+
+    @property
+    def changes_nothing(self) -> bool:
+        return not (self.added or self.changed or self.archived)
+
+
+def budget_version(cluster: Cluster) -> int:
+    """Rises with each edit of the budget, and as each scheduled change takes effect."""
+    edits = Cluster.objects.values_list("budget_version", flat=True).get(pk=cluster.pk)
+    return edits + cluster.scheduled_changes.filter(at__lte=clock.now()).count()
+
+
+def preview_budget(cluster: Cluster, rows: Iterable[BudgetRow], *, archive: bool = False) -> BudgetPreview:
+    """What `apply_budget` would do. Raises Refused for a bad row; saves nothing."""
+    return _Comparison(cluster, list(rows), archive, clock.now()).preview
+
+
+@transaction.atomic
+def apply_budget(
+    cluster: Cluster,
+    rows: Iterable[BudgetRow],
+    *,
+    actor: User | None,
+    reason: str = "",
+    version: int | None = None,
+    archive: bool = False,
+    summary: str = "Set the budget",
+) -> BudgetPreview:
+    """Make these rows the cluster's budget: all or nothing, recorded, and undoable by `history.undo`.
+
+    A node left out gets share 0 on this cluster. With `archive`, it is also archived, unless another
+    cluster funds it. `actor` is an admin, or None at the command line.
+    """
+    require_admin(actor)
+    edit = Edit(actor)
+    comparison = _Comparison(cluster, list(rows), archive, edit.now)
+    preview = comparison.preview
+    if version is not None and version != preview.version:
+        raise Stale(f"The budget has changed since version {version}: it is at {preview.version} now.")
+    if not preview.changes_nothing:
+        first = not edit.timeline(cluster.pk).has_budget
+        comparison.write(edit)
+        counts = {"added": preview.added, "changed": preview.changed, "archived": preview.archived}
+        told = ", ".join(f"{len(nodes):,} {verb}" for verb, nodes in counts.items() if nodes)
+        summary = f"{summary}: {told}"
+        preview.change = edit.commit("budget.set", summary, reason, cluster=cluster, node=None, first=first)
+        cluster.refresh_from_db(fields=["budget_version"])
+    return preview
+
+
+class _Comparison:
+    """Sets the rows beside the tree as it stands."""
+
+    def __init__(self, cluster: Cluster, rows: Sequence[BudgetRow], archive: bool, now: int) -> None:
+        if not rows:
+            raise Refused("The budget has no rows.", field="nodes")
+        self.cluster = cluster
+        self.rows = {row.path: row for row in rows}
+        self.wanted = Budget.from_rows(rows)
+        self.preview = BudgetPreview(budget_version(cluster), self.wanted)
+        self.accounts = Accounts.load()
+        self.present = timeline_of(cluster).at(now)
+        self.matches = self._match()
+        self.kept = self._within_rounding()
+        for node in self.wanted:
+            self._compare(node)
+        listed = {node.id for node in self.matches.values()}
+        self.left_out = [node for node in self.present if not node.archived and node.id not in listed]
+        self.to_archive = self._unused_elsewhere(now) if archive else set()
+        for node in self.left_out:
+            difference = Difference(node.path, node.kind, node.own_share, NOTHING, ("left out",))
+            if node.id in self.to_archive:
+                self.preview.archived.append(difference)
+            elif node.own_share or node.blank:
+                self.preview.changed.append(difference)
+
+    def write(self, edit: Edit) -> None:
+        ids = {wanted_id: node.id for wanted_id, node in self.matches.items()}
+        new = sorted((node for node in self.wanted if node.id not in ids), key=lambda node: node.depth)
+        for _, group in groupby(new, key=lambda node: node.depth):
+            level = list(group)
+            added = edit.add(
+                Place(ids.get(node.parent_id or 0), node.name, node.kind, False) for node in level
+            )
+            ids.update({node.id: saved.pk for node, saved in zip(level, added, strict=True)})
+        for node in self.wanted:
+            row, node_id = self.rows[node.path], ids[node.id]
+            edit.set_place(node_id, place_of(edit.nodes[node_id])._replace(kind=self._kind(node)))
+            if node.parent_id not in self.kept:
+                edit.set_share(self.cluster.pk, node_id, row.share)
+            if row.max_gpus is not None or row.uncapped:
+                edit.set_cap(self.cluster.pk, node_id, row.max_gpus)
+            if row.managers is not None:
+                edit.set_managers(node_id, row.managers)
+        for node in self.left_out:
+            edit.set_share(self.cluster.pk, node.id, NOTHING)
+            if node.id in self.to_archive:
+                edit.archive(node.id)
+
+    def _match(self) -> dict[int, BudgetNode]:
+        """The live node that each row means: the one at its path, or one that was renamed from it."""
+        live = {(node.parent_id, node.name): node for node in self.present if not node.archived}
+        matches: dict[int, BudgetNode] = {}
+        taken = set()
+        for node in self.wanted:
+            if node.parent_id is not None and node.parent_id not in matches:
+                continue
+            parent_id = matches[node.parent_id].id if node.parent_id else None
+            if same := live.get((parent_id, node.name)):
+                matches[node.id] = same
+            elif (renamed := self.present.get(self.accounts.find(node.path))) and renamed.id not in taken:
+                listed_as_new = node.path.removesuffix(node.name) + renamed.name in self.rows
+                is_sibling = live.get((parent_id, renamed.name)) is renamed
+                if is_sibling and renamed.kind != PERSON and not listed_as_new:
+                    matches[node.id] = renamed
+                    taken.add(renamed.id)
+                    self.preview.notes.append(f"{node.path} is now called {renamed.path}.")
+        return matches
+
+    def _within_rounding(self) -> set[int | None]:
+        """The parents whose children all have the shares that they have now, but for rounding."""
+        same: dict[int | None, bool] = defaultdict(lambda: True)
+        for node in self.wanted:
+            old = self.matches.get(node.id)
+            # A blank share that is written out in full is the same share, as long as none is left out.
+            alike = old is not None and (old.blank or not node.blank)
+            same[node.parent_id] &= bool(alike and old and abs(old.own_share - node.share) <= ROUNDING)
+        for parent_id in [parent_id for parent_id, alike in same.items() if alike]:
+            listed = {self.matches[node.id].id for node in self.wanted.children(parent_id)}
+            siblings = self.present.children(self.matches[parent_id].id if parent_id else None)
+            same[parent_id] = not any(
+                node.own_share or node.blank for node in siblings if node.id not in listed
+            )
+        return {parent_id for parent_id, alike in same.items() if alike}
+
+    def _kind(self, node: BudgetNode) -> str:
+        old = self.matches.get(node.id)
+        if old is None or self.rows[node.path].kind:
+            return node.kind
+        return PROJECT if old.kind == PERSON and self.wanted.children(node.id) else old.kind
+
+    def _compare(self, node: BudgetNode) -> None:
+        row, old = self.rows[node.path], self.matches.get(node.id)
+        also = []
+        if old and self._kind(node) != old.kind:
+            also.append(f"kind: {self._kind(node)}")
+        if (row.max_gpus is not None or row.uncapped) and row.max_gpus != (old.max_gpus if old else None):
+            also.append("no cap" if row.max_gpus is None else f"cap: {row.max_gpus:,} GPUs")
+        managers = set(self.accounts.managers_of(old.id) if old else ())
+        if row.managers is not None and set(row.managers) != managers:
+            also.append(f"managers: {', '.join(row.managers) or 'none'}")
+        if old is None:
+            self.preview.added.append(Difference(node.path, node.kind, None, node.share, tuple(also)))
+            return
+        share = old.own_share if node.parent_id in self.kept else node.share
+        if node.parent_id not in self.kept and node.blank != old.blank and share == old.own_share:
+            also.append("blank share" if node.blank else f"fixed at {percent_text(share)}%")
+        if also or share != old.own_share:
+            self.preview.changed.append(
+                Difference(old.path, self._kind(node), old.own_share, share, (*also,))
+            )
+
+    def _unused_elsewhere(self, now: int) -> set[int]:
+        unused = {node.id for node in self.left_out}
+        for other in Cluster.objects.exclude(pk=self.cluster.pk):
+            timeline = timeline_of(other)
+            for moment in timeline.moments(now):
+                for node in timeline.at(moment):
+                    if node.id in unused and (node.share or node.own_share or node.blank):
+                        unused -= {above.id for above in self.accounts.upwards(node.id)}
+        return unused

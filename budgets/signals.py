@@ -1,0 +1,16 @@
+"""How higher apps hear of changes. Both are sent after commit, with keyword arguments."""
+
+from functools import partial
+
+from django.db import transaction
+from django.dispatch import Signal
+
+# cluster_id, and since: the earliest moment whose shares changed. 0 for a first budget; may be in the future.
+budget_changed = Signal()
+# cluster_id: it was created, or its settings changed.
+cluster_changed = Signal()
+
+
+def send_after_commit(signal: Signal, **facts: int) -> None:
+    """A receiver that fails is logged: the change is saved by then, and must not look refused."""
+    transaction.on_commit(partial(signal.send_robust, sender=None, **facts))

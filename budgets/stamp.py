@@ -1,0 +1,37 @@
+"""One lock for every write to a budget, and caches that any such write makes stale, in any process."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from uuid import UUID, uuid4
+
+from budgets.models import Stamp
+
+Value = TypeVar("Value")
+
+_cache: dict[Hashable, tuple[UUID | None, Any]] = {}
+
+
+def renew_stamp() -> None:
+    """Other writers wait from here until the transaction ends.
+
+    The stamp is random, not counted, so that one from a transaction that was rolled back never returns.
+    """
+    while not Stamp.objects.filter(pk=1).update(value=uuid4()):
+        Stamp.objects.bulk_create([Stamp(pk=1, value=uuid4())], ignore_conflicts=True)
+
+
+def remembered(key: Hashable, load: Callable[[], Value]) -> Value:
+    """What `load` returns, at the cost of one query while no budget changes."""
+    stamp = _read_stamp()
+    if (held := _cache.get(key)) and held[0] == stamp:
+        return held[1]
+    while True:
+        value = load()
+        before, stamp = stamp, _read_stamp()
+        if before == stamp:  # else a write came between the queries of `load`
+            _cache[key] = (stamp, value)
+            return value
+
+
+def _read_stamp() -> UUID | None:
+    return Stamp.objects.values_list("value", flat=True).first()

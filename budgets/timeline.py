@@ -1,0 +1,87 @@
+"""A cluster's budget at any moment, past or future.
+
+Every Budget holds every node there has ever been, under its present name, so any run's account is in it.
+A node has share 0 before it was added and after it was archived, and stands under the parent it had then.
+The same Budget object is returned until something changes. A call costs one query, or seven after a change.
+"""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import lru_cache
+
+from budgets.assembly import NOTHING, LoanTerms, Place, assemble
+from budgets.models import Cap, Cluster, Loan, Move, Node, Share
+from budgets.models.shares import share_from_text
+from budgets.stamp import remembered
+from budgets.tree import Budget
+
+BUDGETS_KEPT = 64  # for each cluster: those of a busy window, which every tick asks for
+
+Shares = Mapping[int, Fraction | None]
+
+
+def budget_at(cluster: Cluster, moment: int) -> Budget:
+    """With scheduled changes and loans. The first budget reaches back for ever."""
+    return timeline_of(cluster).at(moment)
+
+
+def budgets_between(cluster: Cluster, start: int, end: int) -> list[tuple[int, Budget]]:
+    """Each budget in force during [start, end), and since when. There is always one, since `start`."""
+    timeline = timeline_of(cluster)
+    return [(since, timeline.at(since)) for since in timeline.moments(start, end)]
+
+
+def timeline_of(cluster: Cluster) -> "Timeline":
+    return remembered(("timeline", cluster.pk), lambda: Timeline(cluster.pk))
+
+
+class Timeline:
+    """All that was ever set for one cluster, as it stood when it was read."""
+
+    def __init__(self, cluster_id: int) -> None:
+        nodes = Node.objects.order_by("id").values_list("id", "parent_id", "name", "kind", "archived")
+        self._places = {node_id: Place(*place) for node_id, *place in nodes}  # type: ignore[arg-type]
+        shares = Share.objects.filter(cluster_id=cluster_id).order_by("since", "id")
+        self._shares = list(shares.values_list("since", "node_id", "percent"))
+        moves = Move.objects.filter(cluster_id=cluster_id).order_by("-at", "-id")
+        self._moves = list(moves.values_list("at", "node_id", "former_parent_id"))
+        self.caps = dict(Cap.objects.filter(cluster_id=cluster_id).values_list("node_id", "max_gpus"))
+        self._loans = [
+            LoanTerms(loan.lender_id, loan.borrower_id, loan.share, loan.starts, loan.ends)
+            for loan in Loan.objects.filter(cluster_id=cluster_id).defer("reason")
+        ]
+        moments = {row[0] for row in self._shares} | {move[0] for move in self._moves}
+        self._moments = sorted(moments.union({0}, *((loan.starts, loan.ends) for loan in self._loans)))
+        self._read_share = lru_cache(maxsize=None)(share_from_text)
+        self._budget_since = lru_cache(maxsize=BUDGETS_KEPT)(lambda since: self.proposed(since, {}))
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self._shares)
+
+    def at(self, moment: int) -> Budget:
+        return self._budget_since(self._moments[bisect_right(self._moments, max(moment, 0)) - 1])
+
+    def moments(self, start: int, end: int | None = None) -> list[int]:
+        """`start`, and each later moment before `end` at which the budget changes."""
+        later = self._moments[bisect_right(self._moments, max(start, 0)) :]
+        return [start, *(moment for moment in later if end is None or moment < end)]
+
+    def shares_at(self, moment: int) -> dict[int, Fraction | None]:
+        """As written: without loans, None for a blank one, and nothing for a node that never had one."""
+        texts = {node_id: text for since, node_id, text in self._shares if since <= moment}
+        return {node_id: self._read_share(text) for node_id, text in texts.items()}
+
+    def share_at(self, moment: int, node_id: int) -> Fraction | None:
+        node = self.at(moment).get(node_id)
+        return NOTHING if node is None else None if node.blank else node.own_share
+
+    def proposed(self, moment: int, shares: Shares) -> Budget:
+        """The budget that would be in force if these shares were set. Saves nothing."""
+        places = dict(self._places)
+        for at, node_id, former_parent_id in self._moves:
+            if at > moment:
+                places[node_id] = places[node_id]._replace(parent_id=former_parent_id)
+        loans = [loan for loan in self._loans if loan.starts <= moment < loan.ends]
+        return assemble(places, {**self.shares_at(moment), **shares}, self.caps, loans)
