@@ -5,8 +5,8 @@ The ledger and the simulator both count with `tally_hours`, so they agree to the
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import lcm
 from operator import add, sub
@@ -74,8 +74,6 @@ class Timeline:
 
     budgets: Sequence[tuple[int, Budget]]
     capacity: Sequence[tuple[int, int]]  # healthy GPUs
-    # Where nodes began, for time that was charged to one before it joined the budget.
-    first_parents: Mapping[int, int | None] = field(default_factory=dict)
 
     def capacity_seconds(self, start: int, end: int) -> int:
         return sum(gpus * (last - first) for first, last, gpus in eras(self.capacity, start, end))
@@ -83,12 +81,11 @@ class Timeline:
     def trees(self, start: int, end: int) -> list[tuple[int, int, Parents]]:
         """The stretches of a period in which no node moved, each with every node's parent."""
         trees: list[tuple[int, int, Parents]] = []
-        known = {node_id: parent_id or CLUSTER for node_id, parent_id in self.first_parents.items()}
-        for first, last, budget in eras(self.budgets or [(start, Budget())], start, end):
-            known = known | {node.id: node.parent_id or CLUSTER for node in budget}
-            if trees and trees[-1][2] == known:
+        for first, last, budget in eras(self.budgets, start, end):
+            parents = {node.id: node.parent_id or CLUSTER for node in budget}
+            if trees and trees[-1][2] == parents:
                 first = trees.pop()[0]
-            trees.append((first, last, known))
+            trees.append((first, last, parents))
         return trees
 
 
@@ -198,7 +195,11 @@ def _add_span(steps: list[int], origin: int, gpus: int, first: int, last: int) -
 
 
 def _roll_up(
-    spans: Iterable[Span], trees: Sequence[tuple[int, int, Parents]], start: int, end: int, only: Set[int] | None
+    spans: Iterable[Span],
+    trees: Sequence[tuple[int, int, Parents]],
+    start: int,
+    end: int,
+    only: Set[int] | None,
 ) -> dict[int, list[int]]:
     origin, size = floor_hour(start), count_hours(start, end) + 2
     steps: dict[tuple[int, int | None], list[int]] = defaultdict(lambda: [0] * size)

@@ -1,0 +1,82 @@
+"""Reads running totals from the ledger, as far as it can be trusted."""
+
+import json
+from collections.abc import Collection, Iterable, Set
+from dataclasses import dataclass, field
+
+from django.db.models import Exists, OuterRef, Subquery
+
+from accounting.models import Correction, Ledger, LedgerDay
+from accounting.owed import CLUSTER, Usage
+from budgets.models import Cluster
+from common.clock import DAY, HOUR, floor_hour
+
+NOTHING = Usage()
+# Longer lists of ids cost more to send than the rows that they would spare.
+MOST_IDS = 500
+
+Totals = dict[int, Usage]
+
+
+@dataclass(frozen=True)
+class Settled:
+    """The whole hours [start, end) of a period that the ledger holds. Empty where it holds none."""
+
+    start: int
+    end: int
+    origin: int | None = None  # no run or demand is earlier, where that is known
+    totals: dict[int, Totals] = field(default_factory=dict)
+
+    def between(self, first: int, last: int) -> Totals:
+        """Of two moments that were asked for."""
+        first, last = (min(max(moment, self.start), self.end) for moment in (first, last))
+        if first == last:
+            return {}
+        before = self.totals[first]
+        return {key: total.minus(before.get(key, NOTHING)) for key, total in self.totals[last].items()}
+
+
+def floor_day(moment: int) -> int:
+    return moment - moment % DAY
+
+
+def read_settled(cluster: Cluster, edges: Collection[int], only: Set[int] | None = None) -> Settled:
+    """`edges` are a period's start and end, and any whole hours between at which totals are wanted."""
+    first_correction = Correction.objects.filter(cluster=OuterRef("pk")).order_by("since").values("since")[:1]
+    ledgers = Ledger.objects.filter(cluster=cluster).annotate(corrected=Subquery(first_correction))
+    while ledger := ledgers.first():
+        corrected = ledger.settled_until if ledger.corrected is None else ledger.corrected
+        origin = ledger.origin if corrected >= ledger.origin else None
+        start = max(floor_hour(min(edges) + HOUR - 1), ledger.first_day)
+        end = floor_hour(min(max(edges), ledger.settled_until, corrected))
+        if start >= end:
+            return Settled(max(edges), max(edges), origin)
+        totals = read_totals(ledger, {min(max(edge, start), end) for edge in edges}, end, only)
+        if totals is not None:
+            return Settled(start, end, origin, totals)
+    return Settled(max(edges), max(edges))
+
+
+def read_totals(
+    ledger: Ledger, moments: Iterable[int], until: int, only: Set[int] | None = None
+) -> dict[int, Totals] | None:
+    """Running totals at whole hours up to `until`; None if the ledger has been written to since it was read."""
+    by_day: dict[int, list[int]] = {}
+    totals: dict[int, Totals] = {}
+    for moment in moments:
+        by_day.setdefault(floor_day(min(moment, until - 1)), []).append(moment)
+        totals[moment] = {}
+    # Checked in the same statement: one old page beside one rewritten page would give nonsense.
+    unchanged = Exists(Ledger.objects.filter(pk=ledger.pk, revision=ledger.revision))
+    pages = LedgerDay.objects.filter(unchanged, cluster_id=ledger.pk, day__in=by_day)
+    if only is not None and len(only) <= MOST_IDS:
+        pages = pages.filter(node_id__in={*only, CLUSTER})  # every settled day has the cluster's page
+    rows = list(pages.values_list("day", "node_id", "hours", *Usage._fields))
+    if not rows and not Ledger.objects.filter(pk=ledger.pk, revision=ledger.revision).exists():
+        return None
+    for day, node_id, written, *opening in rows:
+        if only is None or node_id in only:
+            hours = {} if by_day[day] == [day] else json.loads(written)
+            for moment in by_day[day]:
+                totals[moment][node_id] = Usage.of(hours, 0, (moment - day) // HOUR).plus(opening)
+    return totals

@@ -1,0 +1,173 @@
+"""The record (runs, demand, capacity, refunds) and the ledger that is derived from it."""
+
+from django.conf import settings
+from django.db import models
+from django.db.models.functions import Coalesce
+
+from budgets.models import Cluster, Node
+
+FOREVER = 2**40
+IDLE_BELOW = 0.25  # a run whose mean utilisation is lower holds its GPUs idle
+
+
+class Stretch(models.Model):
+    """Some GPUs of one workload, from one moment to another."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, db_index=False, related_name="+")
+    workload = models.CharField(max_length=255)
+    # Nodes are archived, never deleted; checking each of a million imported rows would only cost time.
+    account = models.ForeignKey(
+        Node, models.DO_NOTHING, null=True, db_index=False, db_constraint=False, related_name="+"
+    )
+    gpus = models.IntegerField()
+    started = models.BigIntegerField()
+    ended = models.BigIntegerField(null=True)
+    # Lets one range of one index find what overlaps a period, ended or not.
+    until = models.GeneratedField(
+        expression=Coalesce("ended", FOREVER), output_field=models.BigIntegerField(), db_persist=True
+    )
+    source = models.CharField(max_length=64, default="")  # marks an import's rows; "" for what agents report
+
+    class Meta:
+        abstract = True
+
+
+class Run(Stretch):
+    """Who held how many GPUs from when to when. Each agent's part of a gang is a row."""
+
+    agent = models.CharField(max_length=255, default="")
+    user = models.CharField(max_length=255, default="")  # a user name; it need not have signed in
+    account_path = models.TextField(default="")  # as it was given, known or not
+    hosts = models.JSONField(default=dict)  # {name: gpus}
+    outcome = models.CharField(max_length=16, default="")  # "" while it runs
+    funded = models.BooleanField(default=True)
+    protected_until = models.BigIntegerField(default=0)
+    utilisation = models.FloatField(null=True)  # 0..1, the mean so far
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "workload", "started", "agent"], name="one_row_a_run")
+        ]
+        indexes = [
+            models.Index(fields=["cluster", "until", "started"], name="runs_by_time"),
+            models.Index(fields=["cluster", "account", "until"], name="runs_by_account"),
+            models.Index(
+                fields=["cluster", "until"], condition=models.Q(utilisation__lt=IDLE_BELOW), name="idle_runs"
+            ),
+        ]
+
+    def gpu_seconds(self, start: int, end: int) -> int:
+        """What it held within [start, end)."""
+        last = end if self.ended is None else min(end, self.ended)
+        return self.gpus * max(0, last - max(start, self.started))
+
+
+class DemandSpan(Stretch):
+    """A time in which a funded workload was queued or running."""
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["cluster", "until", "started"], name="demand_by_time"),
+            models.Index(fields=["cluster", "workload"], name="demand_by_workload"),
+        ]
+
+
+class CapacityChange(models.Model):
+    """Healthy GPUs from a moment on. A cluster's first also counts for the time before it."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, db_index=False, related_name="+")
+    since = models.BigIntegerField()
+    gpus = models.IntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "since"], name="one_capacity_a_moment")]
+
+
+class RefundRequest(models.Model):
+    """Someone asks for the last part of a run back, since a bad host lost its work."""
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        GRANTED = "granted"
+        DECLINED = "declined"
+        WITHDRAWN = "withdrawn"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="refund_requests")
+    asker = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    asked_at = models.BigIntegerField()
+    seconds = models.BigIntegerField()  # counted back from the run's end
+    reason = models.TextField()
+    state = models.CharField(max_length=16, choices=State, default=State.OPEN)
+    decider = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
+    decided_at = models.BigIntegerField(null=True)
+    answer = models.TextField(default="")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["run"], condition=models.Q(state__in=["open", "granted"]), name="one_refund_a_run"
+            )
+        ]
+
+
+class Refund(models.Model):
+    """An entry that takes part of a run off the delivered time. The run itself stays as it was."""
+
+    request = models.OneToOneField(RefundRequest, models.CASCADE, related_name="refund")
+    cluster = models.ForeignKey(Cluster, models.CASCADE, db_index=False, related_name="+")
+    run = models.ForeignKey(Run, models.CASCADE, related_name="refunds")
+    started = models.BigIntegerField()
+    ended = models.BigIntegerField()
+
+    class Meta:
+        indexes = [models.Index(fields=["cluster", "ended"], name="refunds_by_time")]
+
+
+class IdleNotice(models.Model):
+    """The owner of this run has been told that it is idle."""
+
+    run = models.OneToOneField(Run, models.CASCADE, related_name="idle_notice")
+
+
+class Ledger(models.Model):
+    """How far a cluster's ledger reaches. Time outside it is counted from the record when asked for."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="+")
+    origin = models.BigIntegerField()  # no run or demand is earlier
+    first_day = models.BigIntegerField()
+    settled_until = models.BigIntegerField()  # a whole hour
+    revision = models.BigIntegerField(default=0)  # moves with every write to this ledger
+
+
+class LedgerDay(models.Model):
+    """One node's page for one UTC day: its running totals at midnight, then each settled hour.
+
+    The total up to any hour is on one row, so a period of any length takes two rows for each node.
+    """
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, db_index=False, related_name="+")
+    day = models.BigIntegerField()
+    node_id = models.BigIntegerField()  # or owed.CLUSTER, or owed.UNKNOWN
+    allocated = models.BigIntegerField()
+    demand = models.BigIntegerField()
+    owed = models.BigIntegerField()
+    delivered = models.BigIntegerField()
+    unallocated = models.BigIntegerField()
+    refunded = models.BigIntegerField()
+    hours = models.TextField()  # owed.Hours as JSON; as jsonb it would be three times the size
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "day", "node_id"], name="one_page_a_day")]
+
+
+class Correction(models.Model):
+    """The record changed from this moment on, so the ledger is not to be trusted past it until settled.
+
+    Writers only add these rows. They never wait for settling, nor it for them.
+    """
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, db_index=False, related_name="+")
+    since = models.BigIntegerField()
+
+    class Meta:
+        indexes = [models.Index(fields=["cluster", "since"], name="corrections_by_time")]

@@ -1,0 +1,60 @@
+"""Reads a period of the record in the form that `accounting.owed` counts."""
+
+from typing import TypeVar
+
+from django.db.models import Min, QuerySet, Subquery
+from django.db.models.functions import Coalesce, Greatest, Least
+
+from accounting.models import CapacityChange, DemandSpan, Refund, Run
+from accounting.owed import Record, Span, Timeline
+from budgets.models import Cluster
+from budgets.timeline import budgets_between
+
+SPAN_FIELDS = ("account_id", "gpus", "started", "until")
+
+Row = TypeVar("Row", Run, DemandSpan)
+
+
+def overlapping(model: type[Row], cluster: Cluster, start: int, end: int) -> QuerySet[Row]:
+    return model.objects.filter(cluster=cluster, until__gt=start, started__lt=end)
+
+
+def read_record(cluster: Cluster, start: int, end: int) -> Record:
+    runs = overlapping(Run, cluster, start, end).values_list(*SPAN_FIELDS)
+    return Record(
+        funded=runs.filter(funded=True).iterator(),
+        unallocated=runs.filter(funded=False).iterator(),
+        demand=overlapping(DemandSpan, cluster, start, end).values_list(*SPAN_FIELDS).iterator(),
+        refunded=read_refunds(cluster, start, end),
+    )
+
+
+def read_refunds(cluster: Cluster, start: int, end: int) -> list[Span]:
+    """A refund never exceeds what its run was charged, even if a late report has shortened that run."""
+    refunds = Refund.objects.filter(cluster=cluster, ended__gt=start, started__lt=end, run__funded=True)
+    return list(
+        refunds.values_list(
+            "run__account_id", "run__gpus", Greatest("started", "run__started"), Least("ended", "run__until")
+        )
+    )
+
+
+def read_timeline(cluster: Cluster, start: int, end: int) -> Timeline:
+    return Timeline(budgets_between(cluster, start, end), read_capacity(cluster, start, end))
+
+
+def read_capacity(cluster: Cluster, start: int, end: int) -> list[tuple[int, int]]:
+    changes = CapacityChange.objects.filter(cluster=cluster).order_by("since")
+    moments = changes.values("since")
+    opening = Coalesce(Subquery(moments.filter(since__lte=start).reverse()[:1]), Subquery(moments[:1]))
+    within = changes.filter(since__gte=opening, since__lte=Greatest(opening, end))
+    return list(within.values_list("since", "gpus"))
+
+
+def first_on_record(cluster: Cluster, default: int) -> int:
+    """When the first run or demand began, or `default` if that is earlier. Reads an index of all history."""
+    firsts = (
+        model.objects.filter(cluster=cluster).aggregate(first=Min("started", default=default))["first"]
+        for model in (Run, DemandSpan)
+    )
+    return min(default, *firsts)

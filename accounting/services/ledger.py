@@ -1,0 +1,137 @@
+"""Derives the ledger from the record: settling, verifying and rebuilding.
+
+Counting happens outside any transaction. Each few days are then written in a short one, which moves the
+ledger's revision with a conditional UPDATE, so of two that settle at once one simply stops.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F
+from django.db.models.functions import Least
+
+from accounting.bulk import insert_rows
+from accounting.ledger import NOTHING, Totals, floor_day, read_settled, read_totals
+from accounting.models import Correction, Ledger, LedgerDay
+from accounting.owed import CLUSTER, Usage, tally_hours
+from accounting.record import first_on_record, read_record, read_timeline
+from budgets.models import Cluster
+from common.clock import DAY, WEEK, floor_hour
+
+# One run misdated to 1970 must not cost a page for every node and day since. Older time is still
+# counted, from the record, whenever someone asks for it.
+LONGEST_REACH = 5 * 366 * DAY
+COLUMNS = ("day", "node_id", "hours", *Usage._fields)
+BATCH = 5000
+
+Page = tuple[Any, ...]  # in the order of COLUMNS
+_write_hours = json.JSONEncoder(separators=(",", ":")).encode
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """A page of the ledger that the record does not bear out. Either side is None where there is no page."""
+
+    day: int
+    node_id: int
+    stored: Page | None
+    counted: Page | None
+
+
+def settle(cluster: Cluster, now: int, progress: Callable[[float], None] | None = None) -> None:
+    """Bring the ledger up to the last whole hour. Call it outside any transaction."""
+    ledger = _take_in_corrections(cluster, now)
+    goal = floor_hour(now)
+    if ledger.settled_until >= goal:
+        return
+    begin = floor_day(ledger.settled_until)
+    totals: Totals = {}
+    if begin > ledger.first_day:
+        if (found := read_totals(ledger, [begin], ledger.settled_until)) is None:
+            return
+        totals = found[begin]
+    for start, end, pages in _count_weeks(cluster, begin, goal, totals):
+        with transaction.atomic():
+            unchanged = Ledger.objects.filter(pk=ledger.pk, revision=ledger.revision)
+            if not unchanged.update(revision=ledger.revision + 1, settled_until=end):
+                return  # whoever moved the revision carries on from here
+            LedgerDay.objects.filter(cluster=cluster, day__gte=start, day__lt=end).delete()
+            insert_rows(LedgerDay, ("cluster_id", *COLUMNS), ((cluster.pk, *page) for page in pages))
+        ledger.revision += 1
+        if progress:
+            progress((end - begin) / (goal - begin))
+
+
+def verify(cluster: Cluster, now: int) -> Iterator[Mismatch]:
+    """Count the settled hours again from the record, and give every page that differs. Writes nothing."""
+    settled = read_settled(cluster, (0, now), only={CLUSTER})
+    for start, end, pages in _count_weeks(cluster, settled.start, settled.end, {}):
+        rows = LedgerDay.objects.filter(cluster=cluster, day__gte=start, day__lt=end).values_list(*COLUMNS)
+        stored = {row[:2]: row for row in rows}
+        counted = {page[:2]: page for page in pages}
+        # A day that still waits for a correction, or was settled further meanwhile, can't be compared.
+        ledger = Ledger.objects.get(cluster=cluster)
+        trusted = read_settled(cluster, (0, now), only={CLUSTER}).end
+        complete = trusted == ledger.settled_until == settled.end
+        for day, node_id in sorted(stored.keys() | counted.keys()):
+            sides = stored.get((day, node_id)), counted.get((day, node_id))
+            if sides[0] != sides[1] and (complete or day + DAY <= min(trusted, end)):
+                yield Mismatch(day, node_id, *sides)
+
+
+def rebuild(cluster: Cluster, now: int, progress: Callable[[float], None] | None = None) -> None:
+    """Write the whole ledger anew from the record. Ticks and pages stay right meanwhile."""
+    Correction.objects.create(cluster=cluster, since=0)
+    settle(cluster, now, progress)
+
+
+def _take_in_corrections(cluster: Cluster, now: int) -> Ledger:
+    """Pull the ledger back to the earliest hour that has changed."""
+    # Only these ones are deleted: another may be committed at any moment, with a lower id too.
+    corrections = dict(Correction.objects.filter(cluster=cluster).values_list("pk", "since"))
+    ledger = Ledger.objects.filter(cluster=cluster).first()
+    if ledger and not corrections:
+        return ledger
+    since = floor_hour(min(corrections.values(), default=0))
+    reach: dict[str, Any] = {"settled_until": Least("settled_until", since)}
+    if not ledger or since < ledger.first_day:
+        origin = floor_hour(first_on_record(cluster, default=now))
+        first_day = floor_day(max(origin, now - LONGEST_REACH))
+        reach = {"origin": origin, "first_day": first_day, "settled_until": first_day}
+        ledger = ledger or Ledger.objects.get_or_create(cluster=cluster, defaults=reach)[0]
+    else:
+        reach["origin"] = Least("origin", since)
+    with transaction.atomic():
+        unchanged = Ledger.objects.filter(pk=ledger.pk, revision=ledger.revision)
+        if taken := unchanged.update(revision=F("revision") + 1, **reach):
+            ids = list(corrections)
+            for offset in range(0, len(ids), BATCH):
+                Correction.objects.filter(pk__in=ids[offset : offset + BATCH]).delete()
+            ledger.refresh_from_db()
+            LedgerDay.objects.filter(cluster=cluster, day__lt=ledger.first_day).delete()
+    return ledger if taken else _take_in_corrections(cluster, now)
+
+
+def _count_weeks(
+    cluster: Cluster, begin: int, goal: int, totals: Totals
+) -> Iterator[tuple[int, int, list[Page]]]:
+    """The pages of each week from midnight `begin`, where `totals` stood. Memory holds one week's."""
+    for start in range(begin, goal, WEEK):
+        end = min(start + WEEK, goal)
+        counted = tally_hours(
+            read_timeline(cluster, start, end), read_record(cluster, start, end), start, end
+        )
+        pages = []
+        for number, day in enumerate(range(start, end, DAY)):
+            today = slice(24 * number, 24 * number + 24)
+            for node_id in sorted({CLUSTER, *totals, *counted}):
+                own = counted.get(node_id, {})
+                hours = {measure: part for measure, amounts in own.items() if any(part := amounts[today])}
+                opening = totals.get(node_id, NOTHING)
+                if hours or any(opening) or node_id == CLUSTER:
+                    pages.append((day, node_id, _write_hours(hours), *opening))
+                    totals[node_id] = opening.plus(Usage.of(hours))
+        yield start, end, pages

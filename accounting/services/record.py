@@ -1,0 +1,174 @@
+"""Writes to the record. Call them inside the transaction that holds the rest of the change.
+
+Each leaves a correction, so every figure is right as soon as that transaction commits, settled or not.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from copy import copy
+from operator import attrgetter
+from typing import Any
+
+from django.db import transaction
+
+from accounting.bulk import insert_rows, update_rows
+from accounting.models import FOREVER, CapacityChange, Correction, DemandSpan, Run, Stretch
+from accounting.record import Row
+from accounting.services.ledger import settle
+from budgets.models import Cluster
+
+__all__ = [
+    "add_imported",
+    "forget_source",
+    "give_way",
+    "reopen",
+    "save_demand",
+    "save_runs",
+    "set_capacity",
+    "settle",
+]
+
+BATCH = 5000
+DEMAND_COLUMNS = ("workload", "account_id", "gpus", "started", "ended", "source")
+RUN_COLUMNS = (
+    *DEMAND_COLUMNS,
+    *("agent", "user", "account_path", "outcome", "funded", "protected_until", "utilisation"),
+)
+STARTED = DEMAND_COLUMNS.index("started")
+
+Values = tuple[Any, ...]
+_COLUMNS = {Run: (*RUN_COLUMNS, "hosts"), DemandSpan: DEMAND_COLUMNS}
+_CHARGED = {Run: ("account_id", "gpus", "funded"), DemandSpan: ("account_id", "gpus")}
+_run_values, _demand_values = attrgetter(*RUN_COLUMNS), attrgetter(*DEMAND_COLUMNS)
+
+
+def save_runs(cluster: Cluster, *, new: Sequence[Run] = (), changed: Sequence[Run] = ()) -> None:
+    """`changed` are saved rows, with any fields altered. The objects in `new` are not given their ids."""
+    _save(cluster, Run, new, changed)
+
+
+def save_demand(
+    cluster: Cluster, *, new: Sequence[DemandSpan] = (), changed: Sequence[DemandSpan] = ()
+) -> None:
+    """As `save_runs`."""
+    _save(cluster, DemandSpan, new, changed)
+
+
+@transaction.atomic(savepoint=False)
+def add_imported(cluster: Cluster, runs: Sequence[Values], demand: Sequence[Values]) -> None:
+    """Plain tuples, for files too long to make objects of: RUN_COLUMNS then hosts as JSON; DEMAND_COLUMNS."""
+    _insert(cluster, Run, runs)
+    _insert(cluster, DemandSpan, demand)
+    if runs or demand:
+        reopen(cluster, min(row[STARTED] for rows in (runs, demand) for row in rows))
+
+
+@transaction.atomic(savepoint=False)
+def give_way(cluster: Cluster, model: type[Row], reported: Sequence[Row]) -> None:
+    """What an agent reports wins: cut its time out of the same workloads' imported rows."""
+    covered: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for row in reported:
+        covered[row.workload].append((row.started, _until(row)))
+    keys = list(covered)
+    for offset in range(0, len(keys), BATCH):
+        same = model.objects.filter(cluster=cluster, workload__in=keys[offset : offset + BATCH])
+        cut, left = [], []
+        for row in same.exclude(source=""):
+            pieces = _uncovered(row.started, row.until, covered[row.workload])
+            if pieces != [(row.started, row.until)]:
+                cut.append(row)
+                left += [_values(_piece_of(row, *piece)) for piece in pieces]
+        if cut:
+            model.objects.filter(pk__in=[row.pk for row in cut]).delete()
+            _insert(cluster, model, left)
+            reopen(cluster, min(row.started for row in cut))
+
+
+@transaction.atomic(savepoint=False)
+def set_capacity(cluster: Cluster, since: int, gpus: int) -> None:
+    """The cluster has this many healthy GPUs from `since` until its next change."""
+    changes = CapacityChange.objects.filter(cluster=cluster).order_by("since")
+    before = changes.filter(since__lte=since).last()
+    if before and before.gpus == gpus:
+        return
+    CapacityChange.objects.update_or_create(cluster=cluster, since=since, defaults={"gpus": gpus})
+    reopen(cluster, since if changes.filter(since__lt=since).exists() else 0)
+    if not changes.filter(since__gt=since).exists():
+        Cluster.objects.filter(pk=cluster.pk).update(gpus=gpus)
+        cluster.gpus = gpus
+
+
+@transaction.atomic(savepoint=False)
+def forget_source(cluster: Cluster, source: str) -> None:
+    """Remove the runs and demand that one import added."""
+    for model in (Run, DemandSpan):
+        rows = model.objects.filter(cluster=cluster, source=source)
+        ids = sorted(rows.values_list("pk", flat=True).iterator())
+        if ids:
+            reopen(cluster, 0)
+        for offset in range(0, len(ids), BATCH):
+            model.objects.filter(pk__in=ids[offset : offset + BATCH]).only("pk").delete()
+
+
+def reopen(cluster: Cluster, since: int) -> None:
+    """Have every hour from `since` on counted again."""
+    Correction.objects.create(cluster=cluster, since=since)
+
+
+def reopen_for_budget(*, cluster_id: int, since: int, **signal: Any) -> None:
+    Correction.objects.create(cluster_id=cluster_id, since=since)
+
+
+def _save(cluster: Cluster, model: type[Row], new: Sequence[Row], changed: Sequence[Row]) -> None:
+    if not new and not changed:
+        return
+    with transaction.atomic(savepoint=False):
+        # Even for the present hour: it may end, and be settled, before this transaction commits.
+        if moments := [*(row.started for row in new), *_changes(model, changed)]:
+            reopen(cluster, min(moments))
+        if changed:
+            update_rows(model, _COLUMNS[model], [(*_values(row), row.pk) for row in changed])
+        give_way(cluster, model, [row for row in new if not row.source])
+        _insert(cluster, model, [_values(row) for row in new])
+
+
+def _changes(model: type[Row], changed: Sequence[Row]) -> Iterator[int]:
+    """The first moment at which each changed row differs from its saved self in what is counted."""
+    for offset in range(0, len(changed), BATCH):
+        rows = {row.pk: row for row in changed[offset : offset + BATCH]}
+        saved = model.objects.filter(pk__in=rows).values_list("pk", "started", "until", *_CHARGED[model])
+        for pk, started, until, *terms in saved:
+            row = rows[pk]
+            if row.started != started or [getattr(row, name) for name in _CHARGED[model]] != terms:
+                yield min(row.started, started)
+            elif _until(row) != until:
+                yield min(_until(row), until)
+
+
+def _insert(cluster: Cluster, model: type[Row], rows: Sequence[Values]) -> None:
+    if rows:
+        insert_rows(model, ("cluster_id", *_COLUMNS[model]), ((cluster.pk, *row) for row in rows))
+
+
+def _values(row: Stretch) -> Values:
+    return (*_run_values(row), json.dumps(row.hosts)) if isinstance(row, Run) else _demand_values(row)
+
+
+def _until(row: Stretch) -> int:
+    return FOREVER if row.ended is None else row.ended
+
+
+def _uncovered(first: int, last: int, covered: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    pieces = []
+    for start, end in sorted(covered):
+        if start < last and end > first:
+            pieces += [(first, start)] if first < start else []
+            first = end
+    return pieces + ([(first, last)] if first < last else [])
+
+
+def _piece_of(row: Row, first: int, last: int) -> Row:
+    piece = copy(row)
+    piece.started, piece.ended = first, None if last == FOREVER else last
+    return piece

@@ -1,0 +1,11 @@
+from celery import shared_task
+
+from accounting.services.ledger import settle
+from budgets.models import Cluster
+from common import clock
+
+
+@shared_task
+def keep_house() -> None:
+    for cluster in Cluster.objects.all():
+        settle(cluster, clock.now())

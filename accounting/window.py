@@ -1,0 +1,84 @@
+"""What every tick needs of the ledger: each node's allocated and delivered time in the lookback window."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from math import floor, lcm
+from typing import NamedTuple
+
+from accounting.ledger import read_settled
+from accounting.models import Run
+from accounting.owed import Span, Timeline, eras, lineage
+from accounting.record import SPAN_FIELDS, overlapping, read_refunds, read_timeline
+from budgets.models import Cluster
+
+
+class WindowUsage(NamedTuple):
+    """GPU-seconds of a node and everything beneath it."""
+
+    allocated: int = 0
+    delivered: int = 0
+    # Added to `allocated`, it makes each running loan count as if it had stood for the whole window.
+    loan_credit: int = 0
+
+    @property
+    def remaining(self) -> int:
+        return self.allocated - self.delivered
+
+
+def window_usage(cluster: Cluster, now: int) -> dict[int, WindowUsage]:
+    """For every node of the budget, over exactly [now - window, now), settled or not."""
+    start = now - cluster.window_seconds
+    timeline = read_timeline(cluster, start, now + 1)
+    delivered = _delivered(cluster, timeline, start, now)
+    allocated = _allocated(timeline, start, now)
+    credits = _loan_credits(timeline, start, now)
+    return {
+        node_id: WindowUsage(allocated.get(node_id, 0), delivered[node_id], credits.get(node_id, 0))
+        for node_id in (node.id for node in timeline.budgets[-1][1])
+    }
+
+
+def _delivered(cluster: Cluster, timeline: Timeline, start: int, now: int) -> Counter[int]:
+    settled = read_settled(cluster, (start, now))
+    delivered = Counter({key: usage.delivered for key, usage in settled.between(start, now).items()})
+    refunds = read_refunds(cluster, start, now)
+    for first, last in ((start, settled.start), (settled.end, now)):
+        runs = overlapping(Run, cluster, first, last).filter(funded=True).values_list(*SPAN_FIELDS)
+        delivered.update(_held(list(runs), timeline, first, last))
+        delivered.subtract(_held(refunds, timeline, first, last))
+    return delivered
+
+
+def _held(spans: Sequence[Span], timeline: Timeline, start: int, end: int) -> dict[int, int]:
+    held: dict[int, int] = defaultdict(int)
+    for first, last, parents in timeline.trees(start, end) if spans else ():
+        by_account: dict[int | None, int] = defaultdict(int)
+        for account, gpus, started, ended in spans:
+            by_account[account] += gpus * max(0, min(ended, last) - max(started, first))
+        for account, amount in by_account.items():
+            for node_id in lineage(account, parents):
+                held[node_id] += amount
+    return held
+
+
+def _allocated(timeline: Timeline, start: int, now: int) -> dict[int, int]:
+    """Adds fractions without reducing them, which is what makes `Fraction` slow."""
+    sums: dict[int, tuple[int, int]] = {}
+    for first, last, budget in eras(timeline.budgets, start, now):
+        capacity = timeline.capacity_seconds(first, last)
+        for node in budget:
+            numerator, denominator = node.cluster_share.as_integer_ratio()
+            total, common = sums.get(node.id, (0, denominator))
+            wider = lcm(common, denominator)
+            sums[node.id] = total * (wider // common) + capacity * numerator * (wider // denominator), wider
+    return {node_id: total // common for node_id, (total, common) in sums.items()}
+
+
+def _loan_credits(timeline: Timeline, start: int, now: int) -> dict[int, int]:
+    touched = [node for node in timeline.budgets[-1][1] if node.loans]
+    moments = {loan.since for node in touched for loan in node.loans}
+    before = {since: timeline.capacity_seconds(start, min(since, now)) for since in moments}
+    return {
+        node.id: floor(sum(loan.cluster_share * before[loan.since] for loan in node.loans))
+        for node in touched
+    }

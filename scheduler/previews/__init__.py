@@ -1,0 +1,1 @@
+"""Recorded history, played again through the simulator."""

@@ -1,0 +1,139 @@
+"""Turns a period of the record back into the workloads that were submitted."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from accounting.models import DemandSpan, Run
+from accounting.record import overlapping
+from budgets.models import Cluster
+from budgets.timeline import budget_at
+from budgets.tree import Budget
+from common import clock
+from scheduler.models import Workload
+from scheduler.simulation.trace import TraceWorkload
+
+BATCH = 5000
+CONTRACT = ("min_runtime", "resumable", "priority", "min_gpus", "interactive", "gpus_per_host")
+
+
+class _Run(NamedTuple):
+    started: int
+    until: int
+    gpus: int
+    account_id: int | None
+    account_path: str
+    funded: bool
+    protected_until: int
+    outcome: str
+
+
+class _Demand(NamedTuple):
+    started: int
+    until: int
+    gpus: int
+    account_id: int | None
+
+
+@dataclass(slots=True)
+class _Life:
+    runs: list[_Run] = field(default_factory=list)
+    demand: list[_Demand] = field(default_factory=list)
+
+
+def trace_from_history(cluster: Cluster, start: int, end: int) -> list[TraceWorkload]:
+    """Every workload that ran or was in demand in [start, end), in order, with times counted from `start`.
+
+    Accounts have today's paths. What was already there at `start` is submitted at 0, running work first,
+    and needs only the time that it still had to run. `started` is when it really first ran.
+    """
+    lives = _read_lives(cluster, start, end)
+    budget = budget_at(cluster, clock.now())
+    keys, ordered = list(lives), []
+    for offset in range(0, len(keys), BATCH):
+        batch = keys[offset : offset + BATCH]
+        rows = Workload.objects.filter(cluster=cluster, key__in=batch).values("key", "submitted", *CONTRACT)
+        kept = {row["key"]: row for row in rows}
+        for key in batch:
+            life = lives.pop(key)
+            workload = _workload(key, life, budget, start, end)
+            workload.min_runtime = _min_runtime(life, cluster)
+            if key in kept and (life.demand or life.runs[0].account_id):
+                _restore_contract(workload, kept[key], life, start)
+            joined = min(part.started for part in (*life.runs, *life.demand))
+            ordered.append(((workload.submitted, workload.started != 0, joined, key), workload))
+    return [workload for _, workload in sorted(ordered, key=lambda pair: pair[0])]
+
+
+def _read_lives(cluster: Cluster, start: int, end: int) -> dict[str, _Life]:
+    lives: dict[str, _Life] = defaultdict(_Life)
+    for key, *run in overlapping(Run, cluster, start, end).values_list("workload", *_Run._fields).iterator():
+        lives[key].runs.append(_Run(*run))
+    spans = overlapping(DemandSpan, cluster, start, end).values_list("workload", *_Demand._fields)
+    for key, *span in spans.iterator():
+        lives[key].demand.append(_Demand(*span))
+    for life in lives.values():
+        life.runs.sort(key=lambda run: run.started)
+        life.demand.sort(key=lambda span: span.started)
+    return lives
+
+
+def _workload(key: str, life: _Life, budget: Budget, start: int, end: int) -> TraceWorkload:
+    parts: list[_Run | _Demand] = [*life.demand, *life.runs]
+    joined = max(start, min(part.started for part in parts))
+    left = max(part.until for part in parts)
+    node = budget.get(parts[0].account_id)
+    workload = TraceWorkload(
+        id=key,
+        submitted=joined - start,
+        submitted_at=joined,
+        started=max(0, life.runs[0].started - start) if life.runs else None,
+        account=node.path if node else life.runs[0].account_path if life.runs else "",
+        gpus=max([span.gpus for span in life.demand] or [_widest(life.runs)]),
+        duration=_time_covered((max(run.started, start), min(run.until, end)) for run in life.runs),
+    )
+    if left > end:
+        workload.duration = max(workload.duration + min(left, clock.now()) - end, end - joined)
+    elif _gave_up_waiting(life, left):
+        # How long it would have run is not known, only when its owner stopped wanting it.
+        workload.duration, workload.cancelled = left - joined, left - start
+    return workload
+
+
+def _gave_up_waiting(life: _Life, left: int) -> bool:
+    if not life.runs:
+        return True
+    last = max(life.runs, key=lambda run: run.until)
+    return last.until < left and last.outcome not in ("finished", "cancelled")
+
+
+def _min_runtime(life: _Life, cluster: Cluster) -> int:
+    if not life.demand and not any(run.funded for run in life.runs):
+        return 0
+    protected = max((run.protected_until - run.started for run in life.runs if run.funded), default=0)
+    return protected if protected > 0 else cluster.default_min_runtime or clock.HOUR
+
+
+def _restore_contract(workload: TraceWorkload, kept: dict[str, Any], life: _Life, start: int) -> None:
+    for name in CONTRACT:
+        setattr(workload, name, kept[name])
+    if not life.demand:  # unallocated work leaves no demand on record to say when it was queued
+        workload.submitted = min(workload.submitted, max(0, kept["submitted"] - start))
+        workload.submitted_at = start + workload.submitted
+
+
+def _widest(runs: list[_Run]) -> int:
+    """The parts of a gang add up; runs one after another do not."""
+    return max(
+        sum(run.gpus for run in runs if run.started <= at.started < run.until) or at.gpus for at in runs
+    )
+
+
+def _time_covered(stretches: Iterable[tuple[int, int]]) -> int:
+    """Of stretches in the order of their starts, which overlap where they are parts of one gang."""
+    total = reached = 0
+    for first, last in stretches:
+        total += max(0, last - max(first, reached))
+        reached = max(reached, last)
+    return total

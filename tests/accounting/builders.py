@@ -1,0 +1,62 @@
+"""A small cluster, and runs and demand on it."""
+
+from itertools import count
+
+from accounting.models import DemandSpan, Run
+from accounting.services.record import save_demand, save_runs, set_capacity
+from accounting.usage import usage_between
+from budgets.accounts import Accounts
+from common.clock import DAY
+from tests.support.lab import LAB, make_cluster
+
+MIDNIGHT = 20_500 * DAY  # Monday 16 February 2026, UTC
+ANA, BEN = "language/pretraining/ana", "language/pretraining/ben"
+CLEO, DEV = "language/evaluation/cleo", "vision/video/dev"
+
+_ids = count(1)
+
+
+def lab(gpus=100, budget=LAB, name="h100", **settings):
+    cluster = make_cluster(name, budget, **settings)
+    set_capacity(cluster, MIDNIGHT, gpus)
+    return cluster
+
+
+def node_id(path):
+    return Accounts.load().find(path)
+
+
+def ran(cluster, path, gpus, started, ended, *, queued=None, funded=True, workload=None, **fields):
+    """A run, with its demand from `queued` on if it is funded."""
+    workload = workload or f"w{next(_ids)}"
+    run = Run(
+        workload=workload,
+        account_id=node_id(path),
+        account_path=path,
+        gpus=gpus,
+        started=started,
+        ended=ended,
+        funded=funded,
+        **{"user": path.rpartition("/")[2], "hosts": {"n1": gpus}, "outcome": "finished" if ended else ""}
+        | fields,
+    )
+    save_runs(cluster, new=[run])
+    if funded:
+        waited(cluster, path, gpus, queued or started, ended, workload=workload, source=run.source)
+    return Run.objects.get(cluster=cluster, workload=workload, started=started, agent=run.agent)
+
+
+def waited(cluster, path, gpus, started, ended, *, workload=None, source=""):
+    span = DemandSpan(
+        workload=workload or f"w{next(_ids)}",
+        account_id=node_id(path),
+        gpus=gpus,
+        started=started,
+        ended=ended,
+        source=source,
+    )
+    save_demand(cluster, new=[span])
+
+
+def usage_of(cluster, path, start, end):
+    return usage_between(cluster, start, end)[node_id(path)]
