@@ -58,6 +58,7 @@ class Workload:
     gpus_per_host: int | None = None
     eligible_hosts: list[str] | None = None
     utilisation: float | None = None
+    exit_status: int | None = None
     note: str | None = None  # shown to the owner
     eligible: int | None = None  # when it stopped being held, if later than `submitted`
     ended: int | None = None  # when it left for good
@@ -114,7 +115,10 @@ class Backend(ABC):
         """Warn the run, and see that it ends after the grace period. Called only for a live run."""
 
     def resize(self, decision: Decision) -> None:
-        """Move the run to `decision.hosts`. Needed only where workloads report `min_gpus`."""
+        """Take up `decision.hosts`, the whole new layout, which this agent's hosts may join or leave.
+
+        Needed only where workloads have `min_gpus`.
+        """
         raise BackendError("This backend cannot resize a workload.")
 
     def drain(self, decision: Decision) -> None:  # noqa: B027

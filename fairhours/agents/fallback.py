@@ -14,14 +14,16 @@ def starts_without_service(
 ) -> Iterator[Decision]:
     """`promised` are starts that were carried out but do not show as runs yet."""
     free = Counter({host.name: host.gpus for host in observation.hosts if host.state == "up"})
+    up = list(free)
     held = [run.hosts for workload in observation.workloads if (run := workload.live_run)]
     for hosts in held + [start.hosts for start in promised]:
         free.subtract(hosts)
+    usable = Counter({name: max(free[name], 0) for name in up})
     host_size = max((host.gpus for host in observation.hosts), default=0)
     started = {start.workload for start in promised}
     for workload in in_last_known_order(waiting, ordering):
-        if workload.id not in started and (hosts := _place(workload, +free, host_size)):
-            free.subtract(hosts)
+        if workload.id not in started and (hosts := _place(workload, usable, host_size)):
+            usable.subtract(hosts)
             yield Decision(f"away-{workload.id}", "start", workload.id, hosts, REASON)
 
 

@@ -133,11 +133,10 @@ class Agent:
             id for id in self._state.loop.get("handled", []) if id in self._listed
         ]
         for decision in map(wire.read_decision, decisions["decisions"]):
-            if hosts.isdisjoint(decision.hosts):
+            if not _applies(decision, hosts, workloads.get(decision.workload)):
                 continue
             self._busy |= bool(decision.workload)
-            wanted = decision.id not in handled and _applies(decision, workloads.get(decision.workload))
-            if wanted and self._carry_out(decision):
+            if decision.id not in handled and self._carry_out(decision):
                 handled.append(decision.id)
                 self._state.save()
         self._pass_on_warnings(decisions, workloads)
@@ -207,11 +206,13 @@ class Agent:
         self._problem = problem
 
 
-def _applies(decision: Decision, workload: Workload | None) -> bool:
+def _applies(decision: Decision, hosts: set[str], workload: Workload | None) -> bool:
     """A decision may be older than the observation: never start twice, never hit a later run."""
     run = workload.live_run if workload else None
-    if decision.action == "start":
-        return run is None
-    if decision.action in ("stop", "resize"):
+    if run and decision.action == "resize":
+        return run.started == decision.run
+    if hosts.isdisjoint(decision.hosts):
+        return False
+    if decision.action == "stop":
         return run is not None and run.started == decision.run
-    return True
+    return run is None

@@ -15,6 +15,16 @@ def default_folder(cluster: str, agent: str) -> Path:
     return home / "fairhours" / quote(f"{cluster}-{agent}", safe="")
 
 
+def write_json(path: Path, content: Any) -> None:
+    """Replace a private file whole, so that a crash leaves the old content or the new."""
+    draft = path.with_suffix(".new")
+    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(json.dumps(content))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
 class State:
     """JSON in `folder`, which one agent at a time may use.
 
@@ -53,13 +63,7 @@ class State:
             raise BackendError(f"Cannot read {path} ({error}). Move it away to start afresh.") from None
 
     def write(self, name: str, content: Any) -> None:
-        """Replace the file whole, so that a crash leaves the old content or the new."""
-        draft = self.folder / f"{name}.new"
         try:
-            with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(json.dumps(content))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.folder / f"{name}.json")
+            write_json(self.folder / f"{name}.json", content)
         except OSError as error:
-            raise BackendError(f"Cannot write {draft}: {error.strerror}.") from None
+            raise BackendError(f"Cannot write in {self.folder}: {error.strerror}.") from None
