@@ -10,3 +10,13 @@ class Kind(models.TextChoices):
     PREEMPTION = "preemption", "Preemptions"
     IDLE_GPUS = "idle_gpus", "Idle GPUs"
     STARVATION = "starvation", "Starvation"
+
+
+WHO_HEARS = {
+    Kind.REQUEST: "Someone asks you for more time or for a refund.",
+    Kind.REQUEST_OUTCOME: "A request of yours is granted, declined or passed up.",
+    Kind.LOAN_ENDING: "A share that you lent or borrowed is about to go back.",
+    Kind.PREEMPTION: "A workload of yours is stopped, or a session's protection is about to end.",
+    Kind.IDLE_GPUS: "A workload of yours holds GPUs that do nothing.",
+    Kind.STARVATION: "A workload within its budget has waited too long.",
+}

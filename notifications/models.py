@@ -1,14 +1,24 @@
-from django.conf import settings
+from urllib.parse import urlsplit
+
+from django.contrib.auth.models import User
 from django.db import models
 from django.db.models import Q
 
 from notifications.kinds import Kind
 
+CHANNELS = ("in_app", "email", "webhook")
+
+
+class NotificationQuerySet(models.QuerySet["Notification"]):
+    def of(self, user: User) -> "NotificationQuerySet":
+        """What the app shows to one person, newest first."""
+        return self.filter(user=user, in_app=True).order_by("-id")
+
 
 class Notification(models.Model):
     """One thing that one person is told. The row is also the outbox for email and the webhook."""
 
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
     kind = models.CharField(max_length=20, choices=Kind)
     title = models.TextField()
     body = models.TextField(blank=True)
@@ -19,6 +29,8 @@ class Notification(models.Model):
     read = models.BooleanField(default=False)
     email_due = models.BooleanField()
     webhook_due = models.BooleanField()
+
+    objects = NotificationQuerySet.as_manager()
 
     class Meta:
         constraints = [
@@ -34,7 +46,7 @@ class Notification(models.Model):
 class Preference(models.Model):
     """Where a person wants one kind. With no row, the defaults below hold."""
 
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
     kind = models.CharField(max_length=20, choices=Kind)
     in_app = models.BooleanField(default=True)
     email = models.BooleanField(default=True)
@@ -52,8 +64,14 @@ class Turn(models.Model):
 
 
 class Webhook(models.Model):
-    """The one Slack-style webhook of the site."""
+    """The one Slack-style webhook of the site. Its URL is a secret, so only its host is ever shown."""
 
     url = models.TextField()
+    set_by = models.CharField(max_length=150)
+    set_at = models.BigIntegerField()
     last_sent = models.BigIntegerField(null=True)
     last_error = models.TextField(blank=True)
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""

@@ -1,15 +1,16 @@
-"""Tells people things.
+"""Tells people things, and keeps their choices of what to hear.
 
 A notification is a row written in the caller's transaction, so one that rolls back tells nobody.
 Email and the webhook follow from `notifications.tasks.send_digests`, never from the caller's thread.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 
 from django.conf import settings
 from django.contrib.auth.models import User
+from django.db import transaction
 
 from common import clock
 from notifications.kinds import Kind
@@ -67,3 +68,28 @@ def notify_many(messages: Iterable[Message]) -> None:
             )
             rows.append(row)
     Notification.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def mark_read(*, actor: User, up_to: int | None = None) -> None:
+    """`up_to` is the newest one that they have seen, so that one arriving meanwhile stays unread."""
+    unread = Notification.objects.of(actor).filter(read=False)
+    (unread if up_to is None else unread.filter(id__lte=up_to)).update(read=True)
+
+
+def preferences_of(user: User) -> list[Preference]:
+    """One for each kind."""
+    chosen = {row.kind: row for row in Preference.objects.filter(user=user)}
+    return [chosen.get(kind) or Preference(user=user, kind=kind) for kind in Kind]
+
+
+@transaction.atomic
+def choose(choices: Mapping[str, Mapping[str, bool]], *, email: str | None, actor: User) -> None:
+    """`choices` is {kind: {channel: wanted}}. What it leaves out stays as it is, and so does a None `email`."""
+    if email is not None:
+        actor.email = email
+        actor.save(update_fields=["email"])
+    for kind, channels in choices.items():
+        Preference.objects.update_or_create(user=actor, kind=kind, defaults=channels)
+        # What has not gone out yet is called back too.
+        if unwanted := {f"{name}_due": False for name in ("email", "webhook") if channels.get(name) is False}:
+            Notification.objects.filter(user=actor, kind=kind).update(**unwanted)

@@ -1,0 +1,20 @@
+"""What a view does first."""
+
+from typing import Any, cast
+
+from django.contrib.auth.models import User
+from django.http import HttpRequest
+from rest_framework.request import Request
+from rest_framework.serializers import Serializer
+
+
+def person(request: HttpRequest | Request) -> User:
+    """The signed-in user. Middleware or a permission class has already turned everyone else away."""
+    return cast(User, request.user)
+
+
+def parsed(serializer_class: type[Serializer], data: Any) -> dict[str, Any]:
+    """A request's body or query, checked. A fault becomes a 400 that names the field."""
+    serializer = serializer_class(data=data)
+    serializer.is_valid(raise_exception=True)
+    return serializer.validated_data

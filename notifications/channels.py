@@ -1,0 +1,98 @@
+"""The ways out of the app: the mail server of the settings, and the webhook that an admin sets."""
+
+import smtplib
+
+import httpx
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.mail import EmailMessage
+from django.db import transaction
+
+from common import clock
+from common.errors import Conflict, Forbidden, Refused
+from notifications.models import Notification, Webhook
+
+WEBHOOK_TIMEOUT_SECONDS = 10
+LONGEST_URL = 2000
+
+
+class NotSent(Conflict):
+    """The other end did not take the message."""
+
+
+class Unreachable(NotSent):
+    """Nor would it take any other just now."""
+
+
+def send_email(message: EmailMessage) -> None:
+    try:
+        message.send()
+    except (smtplib.SMTPRecipientsRefused, smtplib.SMTPDataError, ValueError) as error:
+        raise NotSent(f"The mail server refused the message to {message.to[0]}: {error}") from error
+    except OSError as error:
+        raise Unreachable(f"The mail server can't be used: {error}") from error
+
+
+def post(webhook: Webhook, text: str) -> None:
+    row = Webhook.objects.filter(pk=webhook.pk)
+    try:
+        # As a stream, since only the status matters and the body could be any size.
+        with httpx.stream("POST", webhook.url, json={"text": text}, timeout=WEBHOOK_TIMEOUT_SECONDS) as reply:
+            fault = "" if reply.is_success else f"{webhook.host} answered with status {reply.status_code}."
+    except (httpx.HTTPError, UnicodeError) as error:
+        fault = f"{webhook.host} could not be reached ({type(error).__name__})."
+    if fault:
+        row.update(last_error=fault)
+        raise Unreachable(fault)
+    row.update(last_error="", last_sent=clock.now())
+
+
+def webhook_seen_by(actor: User) -> Webhook | None:
+    require_admin(actor)
+    return Webhook.objects.first()
+
+
+def set_webhook(url: str, *, actor: User) -> None:
+    require_admin(actor)
+    if not _is_web_address(url):
+        raise Refused("Give a whole address that starts with https:// or http://.", field="url")
+    fresh = {"url": url, "set_by": actor.username, "set_at": clock.now(), "last_sent": None, "last_error": ""}
+    Webhook.objects.update_or_create(pk=1, defaults=fresh)
+
+
+@transaction.atomic
+def remove_webhook(*, actor: User) -> None:
+    require_admin(actor)
+    Webhook.objects.all().delete()
+    Notification.objects.filter(webhook_due=True).update(webhook_due=False)
+
+
+def send_test(channel: str, *, actor: User) -> None:
+    webhook = webhook_seen_by(actor)
+    text = f"This is a test from Fairhours, sent by {actor.username}."
+    if channel == "webhook":
+        if not webhook:
+            raise Conflict("Set a webhook first.")
+        post(webhook, text)
+    elif not settings.EMAIL_ENABLED:
+        raise Conflict("Email is off. Set FAIRHOURS_EMAIL_URL and start the service again.")
+    elif not actor.email:
+        raise Conflict("Give your own email address first, in your notification settings.")
+    else:
+        send_email(EmailMessage("[Fairhours] A test", text, to=[actor.email]))
+
+
+def require_admin(actor: User) -> None:
+    if not actor.is_superuser:
+        raise Forbidden("Only an admin may see or change how notifications are sent.")
+
+
+def _is_web_address(url: str) -> bool:
+    if len(url) > LONGEST_URL or any(character.isspace() for character in url):
+        return False
+    try:
+        address = httpx.URL(url)
+        has_host = bool(Webhook(url=url).host and address.host)
+    except (httpx.InvalidURL, ValueError):
+        return False
+    return address.scheme in ("http", "https") and has_host and 0 < (address.port or 1) < 2**16

@@ -1,0 +1,133 @@
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST, require_safe
+
+from common import formatting
+from common.errors import Conflict
+from common.forms import refusals_on
+from common.paging import page_of
+from common.views import person
+from notifications import channels, services
+from notifications.kinds import WHO_HEARS, Kind
+from notifications.models import CHANNELS, Notification, Webhook
+
+CHANNEL_LABELS = {"in_app": "in the app", "email": "by email", "webhook": "by webhook"}
+
+
+class ChoicesForm(forms.Form):
+    email = forms.EmailField(label="Your email address", required=False, max_length=254)
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        for kind in Kind:
+            for channel in CHANNELS:
+                label = f"{kind.label} {CHANNEL_LABELS[channel]}"
+                self.fields[f"{kind}-{channel}"] = forms.BooleanField(label=label, required=False)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "label": kind.label,
+                "who": WHO_HEARS[kind],
+                "boxes": [self[f"{kind}-{name}"] for name in CHANNELS],
+            }
+            for kind in Kind
+        ]
+
+    def choices(self) -> dict[str, dict[str, bool]]:
+        return {kind: {name: self.cleaned_data[f"{kind}-{name}"] for name in CHANNELS} for kind in Kind}
+
+
+class WebhookForm(forms.Form):
+    url = forms.CharField(
+        label="Webhook URL",
+        help_text='Any address that takes {"text": "…"} as JSON. It is a secret, so it is not shown again.',
+        widget=forms.URLInput(attrs={"autocomplete": "off"}),
+    )
+
+
+class ReadForm(forms.Form):
+    up_to = forms.IntegerField(min_value=0, max_value=2**63 - 1)
+
+
+def _gathered(notifications: Iterable[Notification]) -> list[list[Notification]]:
+    """Those of one kind and day stand together, as a digest does in an email."""
+    groups = defaultdict(list)
+    for each in notifications:
+        groups[each.kind, each.read, formatting.day(each.created)].append(each)
+    return list(groups.values())
+
+
+@require_safe
+def inbox(request: HttpRequest) -> HttpResponse:
+    mine = Notification.objects.of(person(request))
+    page = page_of(request, mine, size=100)
+    context = {"page": page, "groups": _gathered(page), "newest_unread": mine.filter(read=False).first()}
+    return render(request, "notifications/inbox.html", context)
+
+
+@require_POST
+def mark_read(request: HttpRequest) -> HttpResponse:
+    form = ReadForm(request.POST)
+    if form.is_valid():
+        services.mark_read(actor=person(request), up_to=form.cleaned_data["up_to"])
+    return redirect("notifications")
+
+
+def choices(request: HttpRequest) -> HttpResponse:
+    user = person(request)
+    chosen = {
+        f"{row.kind}-{name}": getattr(row, name) for row in services.preferences_of(user) for name in CHANNELS
+    }
+    form = ChoicesForm(
+        request.POST if request.method == "POST" else None, initial={"email": user.email, **chosen}
+    )
+    if form.is_valid():
+        services.choose(form.choices(), email=form.cleaned_data["email"], actor=user)
+        messages.success(request, "Your choices are saved.")
+        return redirect("notification-settings")
+    context = {"form": form, "email_enabled": settings.EMAIL_ENABLED, "has_webhook": Webhook.objects.exists()}
+    return render(request, "notifications/choices.html", context)
+
+
+def channel_settings(request: HttpRequest) -> HttpResponse:
+    webhook = channels.webhook_seen_by(person(request))
+    form = WebhookForm(request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        with refusals_on(form):
+            channels.set_webhook(form.cleaned_data["url"], actor=person(request))
+            messages.success(request, "The webhook is saved. Send a test to see that it works.")
+            return redirect("notification-channels")
+    context = {
+        "form": form,
+        "webhook": webhook,
+        "email_enabled": settings.EMAIL_ENABLED,
+        "sender": settings.DEFAULT_FROM_EMAIL,
+        "public_url": settings.PUBLIC_URL,
+    }
+    return render(request, "notifications/channels.html", context)
+
+
+@require_POST
+def remove_webhook(request: HttpRequest) -> HttpResponse:
+    channels.remove_webhook(actor=person(request))
+    messages.success(request, "The webhook is removed.")
+    return redirect("notification-channels")
+
+
+@require_POST
+def send_test(request: HttpRequest) -> HttpResponse:
+    try:
+        channels.send_test(request.POST.get("channel", ""), actor=person(request))
+    except Conflict as refusal:
+        messages.error(request, refusal.message)
+    else:
+        messages.success(request, "The test was sent.")
+    return redirect("notification-channels")
