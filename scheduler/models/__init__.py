@@ -1,0 +1,21 @@
+from scheduler.models.decisions import Action, Decision, DecisionStatus
+from scheduler.models.hosts import Agent, Host, HostState
+from scheduler.models.status import ClusterStatus, Ordering
+from scheduler.models.workloads import ENDED_STATES, LIVE_STATES, Part, Starvation, Workload, WorkloadState
+
+__all__ = [
+    "ENDED_STATES",
+    "LIVE_STATES",
+    "Action",
+    "Agent",
+    "ClusterStatus",
+    "Decision",
+    "DecisionStatus",
+    "Host",
+    "HostState",
+    "Ordering",
+    "Part",
+    "Starvation",
+    "Workload",
+    "WorkloadState",
+]

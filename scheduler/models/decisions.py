@@ -1,0 +1,61 @@
+from django.db import models
+
+from budgets.models import Cluster
+from scheduler.models.workloads import Workload
+
+
+class Action(models.TextChoices):
+    START = "start"
+    STOP = "stop"
+    RESIZE = "resize"
+    DRAIN = "drain"
+    REPAIR = "repair"
+    RESUME = "resume"
+
+
+class DecisionStatus(models.TextChoices):
+    WAITING = "waiting"  # its GPUs are kept for it, but its victims are not gone yet
+    LISTED = "listed"
+    DONE = "done"
+    FAILED = "failed"
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"
+
+
+class DecisionQuerySet(models.QuerySet["Decision"]):
+    def open(self) -> "DecisionQuerySet":
+        return self.filter(closed_at=None)
+
+    def listed(self) -> "DecisionQuerySet":
+        return self.open().filter(status=DecisionStatus.LISTED).order_by("id")
+
+
+class Decision(models.Model):
+    """Desired state: served until a report shows it done or it expires, then kept for its reason."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="decisions", db_index=False)
+    action = models.CharField(max_length=10, choices=Action)
+    workload = models.ForeignKey(Workload, models.CASCADE, null=True, related_name="decisions")
+    hosts = models.JSONField()  # {name: GPUs}
+    reason = models.JSONField()  # {"code", "text", ...numbers}
+    run = models.CharField(max_length=64, default="")  # the Part.run that a stop or resize is meant for
+    grace_seconds = models.IntegerField(null=True)
+    victims = models.JSONField(default=list)  # keys of the workloads that a start waits for
+    hosts_started = models.JSONField(default=list)  # a gang's agents report one by one
+
+    status = models.CharField(max_length=10, choices=DecisionStatus)
+    error = models.TextField(default="")
+    tick = models.BigIntegerField()
+    made_at = models.BigIntegerField()
+    expires_at = models.BigIntegerField()
+    closed_at = models.BigIntegerField(null=True)
+
+    objects = DecisionQuerySet.as_manager()
+
+    class Meta:
+        indexes = [models.Index(fields=["cluster", "closed_at"])]
+
+    @property
+    def host(self) -> str:
+        """The host of a drain, repair or resume."""
+        return next(iter(self.hosts))

@@ -1,0 +1,52 @@
+from django.db import models
+
+from budgets.models import Cluster
+
+
+class Agent(models.Model):
+    """One reporting process of a backend. It speaks for its own hosts and its own part of each gang."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="agents")
+    name = models.CharField(max_length=200)
+    sequence = models.BigIntegerField(default=-1)
+    reported_at = models.BigIntegerField(default=0)  # by the server's clock
+    # When a report first left out most of what this agent had; the next report confirms or clears it.
+    vanished_at = models.BigIntegerField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_agent_of_a_name")]
+
+
+class HostState(models.TextChoices):
+    UP = "up"
+    DRAINING = "draining"
+    DOWN = "down"
+
+
+class Host(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="hosts")
+    name = models.CharField(max_length=255)
+    agent = models.CharField(max_length=200)
+    gpus = models.IntegerField()
+    labels = models.JSONField(default=dict)
+    reported_state = models.CharField(max_length=10, choices=HostState, default=HostState.UP)
+
+    # An admin's drain stands whatever is reported, until it is lifted or the repair is done.
+    drained_at = models.BigIntegerField(null=True)
+    drained_by = models.CharField(max_length=150, default="")
+    drain_reason = models.TextField(default="")
+    drain_forced = models.BooleanField(default=False)
+    drain_delivered = models.BooleanField(default=False)  # the backend has confirmed the `drain` decision
+    # Repaired or lifted, but the backend still reports it draining.
+    resuming = models.BooleanField(default=False)
+    not_before = models.BigIntegerField(default=0)  # backs off after a decision on it has failed
+    revision = models.BigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="one_host_of_a_name")]
+
+    @property
+    def state(self) -> str:
+        if self.drained_at is not None and self.reported_state == HostState.UP:
+            return HostState.DRAINING
+        return self.reported_state

@@ -1,0 +1,46 @@
+from django.db import models
+
+from budgets.models import Cluster
+
+STALE_AFTER_SECONDS = 60
+
+
+class ClusterStatus(models.Model):
+    """Where a cluster's live loop stands. Every write to its live state locks this row first."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="status")
+    # Rises with each such write and is stamped on the rows written, so a tick can ask what it missed.
+    revision = models.BigIntegerField(default=0)
+    reported_at = models.BigIntegerField(null=True)  # by the server's clock
+    observed_at = models.BigIntegerField(null=True)  # by the agents' clocks
+
+    tick = models.BigIntegerField(default=0)
+    ticked_at = models.BigIntegerField(null=True)
+    as_of = models.BigIntegerField(null=True)  # observed_at, as the last tick saw it
+    memory = models.JSONField(default=dict)  # the engine's own notes from one plan to the next
+    warnings = models.JSONField(default=list)
+    # The budget against which accounts and demand were last checked; 0 until there has been one.
+    budget_version = models.BigIntegerField(default=0)
+
+    decisions_etag = models.CharField(max_length=32, default="")
+    ordering_etag = models.CharField(max_length=32, default="")
+
+    def is_stale(self, now: int) -> bool:
+        """Without a recent report, no new decision is made."""
+        return self.reported_at is None or now - self.reported_at > STALE_AFTER_SECONDS
+
+
+class Ordering(models.Model):
+    """What the last tick made of the queue. One row, since nearly every number in it changes each tick."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="ordering")
+    tick = models.BigIntegerField(default=0)
+    as_of = models.BigIntegerField(null=True)
+    # [{"path", "rank", "usage_ratio", "cluster_share"}], best first
+    accounts = models.JSONField(default=list)
+    # [{"id", "rank"}], with "start_by" where hosts are reserved; best first
+    workloads = models.JSONField(default=list)
+    # {workload key: {"code", ...numbers}} for each queued workload
+    reasons = models.JSONField(default=dict)
+    # [{"action", "workload", "hosts", "reason"}]: what would be decided, were the mode `enforce`
+    proposed = models.JSONField(default=list)

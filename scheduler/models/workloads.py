@@ -1,0 +1,120 @@
+from collections import Counter
+from typing import NotRequired, TypedDict
+
+from django.db import models
+
+from budgets.models import Cluster, Node
+
+
+class WorkloadState(models.TextChoices):
+    HELD = "held"
+    QUEUED = "queued"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+ENDED_STATES = ("finished", "failed", "cancelled")
+LIVE_STATES = ("held", "queued", "running", "stopping")
+
+
+class Part(TypedDict):
+    """What one agent says that a workload holds now. The lasting record is accounting's Run."""
+
+    agent: str
+    started: int
+    run: str  # `started` as the agent spelled it, which a stop must quote back
+    hosts: dict[str, int]
+    account: int | None
+    funded: bool
+    protected_until: int
+    sampled_at: NotRequired[int]  # when utilisation was last folded into the run's mean
+
+
+class Workload(models.Model):
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="workloads", db_index=False)
+    key = models.CharField(max_length=255)  # the `id` of reports and of the API
+    agent = models.CharField(max_length=200, default="")  # empty for the service's own queue
+    user = models.CharField(max_length=150, default="")
+    account_path = models.CharField(max_length=1000, default="")  # as it was given
+    # Empty where the account is unknown, or the user may not charge it.
+    account = models.ForeignKey(Node, models.PROTECT, null=True, related_name="+")
+
+    gpus = models.IntegerField()
+    min_gpus = models.IntegerField(null=True)
+    gpus_per_host = models.IntegerField(null=True)
+    eligible_hosts = models.JSONField(null=True)
+    min_runtime = models.IntegerField()  # with the cluster's default and cap applied
+    resumable = models.BooleanField(default=True)
+    interactive = models.BooleanField(default=False)
+    priority = models.BigIntegerField(default=0)
+    note = models.TextField(default="")  # the backend's word to the owner
+
+    state = models.CharField(max_length=10, choices=WorkloadState)
+    submitted = models.BigIntegerField()
+    queued_at = models.BigIntegerField(null=True)  # when it last joined the queue
+    first_started = models.BigIntegerField(null=True)
+    first_wait = models.BigIntegerField(null=True)  # seconds queued before its first run
+    ended = models.BigIntegerField(null=True)
+    parts = models.JSONField(default=list)  # of Part
+    last_hosts = models.JSONField(default=dict)
+    restarts = models.IntegerField(default=0)  # times that it has gone back to the queue
+    failures = models.IntegerField(default=0)  # decisions on it that have failed in a row
+    not_before = models.BigIntegerField(default=0)  # no decision on it until then
+
+    # Only for the service's own queue.
+    command = models.JSONField(null=True)
+    directory = models.TextField(default="")
+    environment = models.JSONField(default=dict)
+    # The state that it takes once every part has ended, where that is already settled.
+    next_state = models.CharField(max_length=10, choices=WorkloadState, default="")
+
+    fingerprint = models.CharField(max_length=32, default="")  # of its last report, to skip repeats
+    revision = models.BigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "key"], name="one_workload_of_a_key")]
+        indexes = [
+            models.Index(fields=["cluster", "state"]),
+            models.Index(fields=["cluster", "revision"]),
+            models.Index(fields=["cluster", "first_started"]),
+            models.Index(fields=["user", "submitted"]),
+        ]
+
+    @property
+    def is_own(self) -> bool:
+        """Submitted over REST: the service, not a backend, says whether it is queued."""
+        return not self.agent
+
+    @property
+    def hosts(self) -> dict[str, int]:
+        return hosts_of(self.parts)
+
+    @property
+    def protected_until(self) -> int | None:
+        return max((part["protected_until"] for part in self.parts if part["funded"]), default=None)
+
+
+def hosts_of(parts: list[Part]) -> dict[str, int]:
+    if len(parts) == 1:
+        return parts[0]["hosts"]
+    held: Counter[str] = Counter()
+    for part in parts:
+        held.update(part["hosts"])
+    return dict(held)
+
+
+class Starvation(models.Model):
+    """A funded workload, within its budget, waited past the cluster's limit. One for each stay in the queue."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    workload = models.ForeignKey(Workload, models.CASCADE, related_name="starvations", db_index=False)
+    queued_at = models.BigIntegerField()
+    noticed_at = models.BigIntegerField()
+    reason = models.JSONField(default=dict)  # why it was waiting then
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["workload", "queued_at"], name="one_starvation_a_wait")]
+        indexes = [models.Index(fields=["cluster", "noticed_at"])]
