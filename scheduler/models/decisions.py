@@ -26,6 +26,9 @@ class DecisionQuerySet(models.QuerySet["Decision"]):
     def open(self) -> "DecisionQuerySet":
         return self.filter(closed_at=None)
 
+    def with_keys(self) -> "DecisionQuerySet":
+        return self.annotate(workload_key=models.F("workload__key"))
+
     def listed(self) -> "DecisionQuerySet":
         return self.open().filter(status=DecisionStatus.LISTED).order_by("id")
 
@@ -49,6 +52,8 @@ class Decision(models.Model):
     made_at = models.BigIntegerField()
     expires_at = models.BigIntegerField()
     closed_at = models.BigIntegerField(null=True)
+
+    workload_key: str | None = None  # filled in by `with_keys`
 
     objects = DecisionQuerySet.as_manager()
 

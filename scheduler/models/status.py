@@ -13,6 +13,8 @@ class ClusterStatus(models.Model):
     revision = models.BigIntegerField(default=0)
     reported_at = models.BigIntegerField(null=True)  # by the server's clock
     observed_at = models.BigIntegerField(null=True)  # by the agents' clocks
+    capacity_since = models.BigIntegerField(default=0)
+    submissions = models.BigIntegerField(default=0)  # numbers the workloads of our own queue
 
     tick = models.BigIntegerField(default=0)
     ticked_at = models.BigIntegerField(null=True)

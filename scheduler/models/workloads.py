@@ -65,9 +65,8 @@ class Workload(models.Model):
     not_before = models.BigIntegerField(default=0)  # no decision on it until then
 
     # Only for the service's own queue.
-    command = models.JSONField(null=True)
-    directory = models.TextField(default="")
-    environment = models.JSONField(default=dict)
+    launch = models.JSONField(null=True)  # {"command", "directory", "environment", "hooks"}
+    exit_status = models.IntegerField(null=True)
     # The state that it takes once every part has ended, where that is already settled.
     next_state = models.CharField(max_length=10, choices=WorkloadState, default="")
 
@@ -118,3 +117,18 @@ class Starvation(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["workload", "queued_at"], name="one_starvation_a_wait")]
         indexes = [models.Index(fields=["cluster", "noticed_at"])]
+
+
+class LogChunk(models.Model):
+    """A piece of the output of a workload in the service's own queue."""
+
+    workload = models.ForeignKey(Workload, models.CASCADE, related_name="log_chunks", db_index=False)
+    position = models.BigIntegerField()  # where it begins in the workload's whole log
+    host = models.CharField(max_length=255)
+    run = models.BigIntegerField()
+    host_end = models.BigIntegerField()  # where it ends in that host's output of that run
+    text = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["workload", "position"], name="one_chunk_a_position")]
+        indexes = [models.Index(fields=["workload", "host", "run"])]

@@ -1,0 +1,66 @@
+"""The web server: gunicorn, run from inside this process."""
+
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+from django.db import connection
+from gunicorn.app.base import BaseApplication
+
+from common.errors import Refused
+from fairhours import periodic
+from scheduler.api.waiting import MOST_WAITERS
+
+PAGE_THREADS = 32
+DATABASE_CONNECTIONS = 16
+
+
+class Server(BaseApplication):
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.options = options
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name, value in self.options.items():
+            if name in self.cfg.settings:
+                self.cfg.set(name, value)
+
+    def load(self) -> Any:
+        return get_wsgi_application()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Take the port before any slow work, so that a clash is reported at once and in plain words."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise Refused(f"Can't listen on {host}, port {port}: {error.strerror}. Try another --port.") from None
+
+
+def serve(listener: socket.socket, *, processes: int, when_ready: Callable[[], None]) -> None:
+    """Serve until a signal ends the process."""
+    connection.close()  # a connection must not cross a fork
+    if connection.vendor == "postgresql":
+        # There are many more threads than PostgreSQL allows connections; most of them only wait.
+        database = settings.DATABASES["default"]
+        pool = {"min_size": 1, "max_size": DATABASE_CONNECTIONS, "timeout": 10}
+        database.update(CONN_MAX_AGE=0, OPTIONS={**database["OPTIONS"], "pool": pool})
+    options = {
+        "bind": f"fd://{listener.detach()}",
+        "workers": processes,
+        "worker_class": "gthread",
+        # Agents that wait for decisions hold a thread each, and must leave some for pages.
+        "threads": MOST_WAITERS + PAGE_THREADS,
+        "timeout": 120,
+        "graceful_timeout": 3,
+        "keepalive": 30,
+        "loglevel": "warning",
+        "control_socket_disable": True,
+        "when_ready": lambda arbiter: when_ready(),
+    }
+    if not settings.REDIS_URL:
+        options["post_worker_init"] = lambda worker: periodic.start_threads()
+    Server(options).run()

@@ -1,0 +1,1 @@
+"""Takes in agents' reports: hosts, workloads and runs, and what came of earlier decisions."""

@@ -1,0 +1,160 @@
+"""Takes in one report, in one transaction."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from budgets.models import Cluster
+from common import clock
+from scheduler.intake import hosts
+from scheduler.intake.schema import Rejection, Report, ReportedWorkload, parse_report
+from scheduler.intake.workloads import WorkloadIntake
+from scheduler.models import ENDED_STATES, LIVE_STATES, Action, Agent, DecisionStatus, Workload
+from scheduler.services.change import Change, changing, digest
+from scheduler.services.contracts import recheck_contracts
+from scheduler.services.hosts import close_host_decisions, host_decision_done
+from scheduler.services.lifecycle import HOLDING, give_up
+
+# Utilisation differs in every report. Reading it this often keeps an unchanged workload cheap.
+UTILISATION_SECONDS = 300
+# More than half of at least this many, gone at once, is likelier a backend's hiccup than the truth.
+LARGE_ENOUGH_TO_DOUBT = 50
+
+
+@dataclass
+class Receipt:
+    sequence: int
+    rejected: list[Rejection]
+    acknowledged: list[dict[str, str]] = field(default_factory=list)
+    notes: list[dict[str, str]] = field(default_factory=list)
+
+
+def take_report(cluster: Cluster, body: Any) -> Receipt:
+    report, rejected = parse_report(body, clock.now())
+    with changing(cluster) as change:
+        agent, _ = Agent.objects.get_or_create(cluster=cluster, name=report.agent)
+        receipt = Receipt(max(agent.sequence, report.sequence), rejected)
+        intake = WorkloadIntake(change, report)
+        if report.sequence > agent.sequence:
+            _take_fresh(intake, report, agent, receipt)
+        else:
+            _take_overtaken(intake, report, receipt)
+        intake.runs.save()
+    receipt.acknowledged = [
+        {"workload": workload.id, "started": run.started.text}
+        for workload in report.workloads
+        for run in workload.runs
+        if run.ended is not None
+    ]
+    return receipt
+
+
+def _take_fresh(intake: WorkloadIntake, report: Report, agent: Agent, receipt: Receipt) -> None:
+    change = intake.change
+    live = Workload.objects.filter(cluster=change.cluster, state__in=LIVE_STATES)
+    fingerprints: dict[str, str] = {}
+    spoken_for: set[str] = set()
+    for key, owner, fingerprint, parts in live.values_list("key", "agent", "fingerprint", "parts"):
+        fingerprints[key] = fingerprint
+        if owner == report.agent or any(part["agent"] == report.agent for part in parts):
+            spoken_for.add(key)
+    mentioned = {workload.id for workload in report.workloads} | {each.id for each in receipt.rejected}
+    absent = sorted(spoken_for - mentioned) if report.complete else []
+    absent_hosts = hosts.absent_hosts(change, report)
+    doubtful = _is_most(len(absent), len(spoken_for)) or _is_most(
+        len(absent_hosts), len(hosts.hosts_of_agent(change, report.agent))
+    )
+    vanished_at = (doubtful and agent.vanished_at) or report.observed_at
+    if doubtful and agent.vanished_at is None:
+        agent.vanished_at, absent, absent_hosts = report.observed_at, [], []
+    elif report.complete:
+        agent.vanished_at = None
+
+    hosts.mark_down(change, absent_hosts)
+    hosts_changed = hosts.take_hosts(change, report) or bool(absent_hosts)
+    changed = _take_workloads(intake, report, fingerprints, receipt)
+    intake.runs.load(absent)
+    for workload in change.workloads(absent).values():
+        intake.vanish(workload, vanished_at)
+    _take_results(change, report)
+    if hosts_changed:
+        close_host_decisions(change)
+        change.record_capacity(report.observed_at)
+        recheck_contracts(change, report.observed_at)
+        changed = change.workloads_in(*HOLDING)
+        intake.runs.load(workload.key for workload in changed)
+    for workload in changed:
+        intake.follow_host_failures(workload)
+
+    agent.sequence, agent.reported_at = report.sequence, change.now
+    agent.save()
+    change.status.reported_at = change.now
+    change.status.observed_at = max(change.status.observed_at or 0, report.observed_at)
+
+
+def _take_workloads(
+    intake: WorkloadIntake, report: Report, fingerprints: dict[str, str], receipt: Receipt
+) -> list[Workload]:
+    """Gives those that differ from their last report."""
+    cluster = intake.change.cluster
+    context = (report.agent, cluster.default_min_runtime, cluster.min_runtime_cap)
+    fresh = {each.id: _fingerprint(each, context, report.observed_at) for each in report.workloads}
+    news = [each for each in report.workloads if fresh[each.id] != fingerprints.get(each.id)]
+    changed = []
+    for reported, known in _with_known(intake, report, news, receipt):
+        workload = intake.describe(known, reported)
+        intake.apply(workload, reported)
+        workload.fingerprint = fresh[workload.key]
+        changed.append(workload)
+        if workload.state in LIVE_STATES and (note := intake.change.terms.note_on(workload)):
+            receipt.notes.append({"id": workload.key, "note": note})
+    return changed
+
+
+def _take_overtaken(intake: WorkloadIntake, report: Report, receipt: Receipt) -> None:
+    """A repeated or delayed report leaves live state alone, but may be the only word of a run."""
+    with_ends = [each for each in report.workloads if any(run.ended is not None for run in each.runs)]
+    for reported, known in _with_known(intake, report, with_ends, receipt):
+        workload = known or intake.describe(None, reported)
+        if known is None and reported.state in ENDED_STATES:
+            intake.apply(workload, reported)
+        else:
+            intake.record_ended_runs(workload, reported)
+
+
+def _with_known(
+    intake: WorkloadIntake, report: Report, entries: list[ReportedWorkload], receipt: Receipt
+) -> list[tuple[ReportedWorkload, Workload | None]]:
+    """Pair each entry with the workload that we have, setting aside those that lack a size."""
+    known = intake.change.workloads(each.id for each in entries)
+    intake.runs.load(each.id for each in entries)
+    sizeless = {
+        each.id for each in entries if each.gpus is None and not (each.id in known and known[each.id].is_own)
+    }
+    if sizeless:
+        receipt.rejected += [Rejection(key, "gpus: this field is required.") for key in sorted(sizeless)]
+        report.workloads = [each for each in report.workloads if each.id not in sizeless]
+    return [(each, known.get(each.id)) for each in entries if each.id not in sizeless]
+
+
+def _take_results(change: Change, report: Report) -> None:
+    results = {result.decision: result for result in report.results}
+    for decision in change.decisions():
+        result = results.get(decision.pk)
+        if result is None or decision.status != DecisionStatus.LISTED:
+            continue
+        if result.status == "failed":
+            give_up(change, decision, DecisionStatus.FAILED, result.error or "")
+        elif decision.action in (Action.DRAIN, Action.REPAIR, Action.RESUME):
+            # For a workload only its runs count as proof: its GPUs must stay spoken for until then.
+            host_decision_done(change, decision)
+
+
+def _fingerprint(reported: ReportedWorkload, context: tuple[object, ...], moment: int) -> str:
+    facts = dict(reported.__dict__, runs=[list(run.__dict__.values()) for run in reported.runs])
+    if reported.utilisation is not None:
+        facts["utilisation"] = moment // UTILISATION_SECONDS
+    return digest(context, list(facts.values()))
+
+
+def _is_most(gone: int, had: int) -> bool:
+    return had >= LARGE_ENOUGH_TO_DOUBT and gone * 2 > had

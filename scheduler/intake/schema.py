@@ -1,0 +1,203 @@
+"""The shape of a report. Pydantic reads it, since serializers take a second over 5,000 workloads."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+from common import clock
+from common.errors import Refused
+
+CLOCK_SKEW_SECONDS = 300
+EARLIEST_MOMENT = 946_684_800  # the year 2000: anything earlier is a backend's way of saying "not set"
+MOST_GPUS = 1_000_000
+MOST_HOST_GPUS = 1024
+LARGEST_NUMBER = 2**63 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """A run's start, with the agent's own spelling of it."""
+
+    moment: int
+    text: str
+
+
+def _moment(text: Any, info: ValidationInfo) -> int:
+    try:
+        moment = clock.from_rfc3339(text)
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        moment = None
+    if moment is None or len(text) > 64:
+        raise ValueError("give a time with its zone, such as 2026-03-01T09:00:00Z")
+    if moment < EARLIEST_MOMENT:
+        raise ValueError(f"{text} is before the year 2000")
+    if info.context and moment > info.context["now"] + CLOCK_SKEW_SECONDS:
+        raise ValueError(f"{text} is more than five minutes ahead of the server's clock")
+    return moment
+
+
+def _start(text: Any, info: ValidationInfo) -> Start:
+    return Start(_moment(text, info), text)
+
+
+def _storable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("may not hold a NUL character")
+    return text
+
+
+def _number_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+_DATE_TIME = WithJsonSchema({"type": "string", "format": "date-time"})
+_STORABLE = AfterValidator(_storable)
+Moment = Annotated[int, PlainValidator(_moment), _DATE_TIME]
+Name = Annotated[str, Field(min_length=1, max_length=255), _STORABLE]
+Remark = Annotated[str, Field(max_length=10_000), _STORABLE]
+Gpus = Annotated[int, Field(ge=0, le=MOST_GPUS)]
+HostGpus = Annotated[int, Field(ge=0, le=MOST_HOST_GPUS)]
+
+
+class ReportedRun(BaseModel):
+    started: Annotated[Start, PlainValidator(_start), _DATE_TIME]
+    ended: Moment | None = None
+    hosts: dict[Name, HostGpus]
+    outcome: Literal["finished", "preempted", "cancelled", "failed", "resized", "running"] | None = None
+
+    @model_validator(mode="after")
+    def _ends_after_it_starts(self) -> Self:
+        if self.ended is not None and self.ended < self.started.moment:
+            raise ValueError("it ended before it started")
+        return self
+
+
+class ReportedWorkload(BaseModel):
+    id: Annotated[Name, BeforeValidator(_number_as_text)]
+    state: Literal["held", "queued", "running", "stopping", "finished", "failed", "cancelled"]
+    account: Annotated[str, Field(max_length=1000), _STORABLE] | None = Field(
+        None, description="A node's path, or the bare name of a node under which the user has one."
+    )
+    user: Annotated[str, Field(max_length=150), _STORABLE] | None = None
+    gpus: Gpus | None = Field(None, description="Required, but for a workload submitted over REST.")
+    min_runtime: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = Field(
+        None, description="Seconds. Absent: the cluster's default. 0: unallocated."
+    )
+    resumable: bool = True
+    submitted: Moment | None = None
+    eligible: Moment | None = Field(None, description="When it stopped being held; demand starts then.")
+    ended: Moment | None = Field(None, description="When it left for good, if not at the end of a run.")
+    priority: Annotated[int, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)] | None = None
+    min_gpus: Annotated[Gpus, Field(ge=1)] | None = None
+    gpus_per_host: Annotated[HostGpus, Field(ge=1)] | None = None
+    interactive: bool = False
+    eligible_hosts: list[Name] | None = None
+    utilisation: Annotated[float, Field(ge=0, le=1)] | None = None
+    note: Remark | None = Field(None, description="Shown to the workload's owner.")
+    exit_status: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = None
+    runs: list[ReportedRun] = []
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        if self.min_gpus and self.gpus is not None and self.min_gpus > self.gpus:
+            raise ValueError("min_gpus is more than gpus")
+        return self
+
+
+class ReportedHost(BaseModel):
+    name: Name
+    gpus: HostGpus
+    state: Literal["up", "draining", "down"] = "up"
+    labels: dict[Name, Remark] | None = None
+
+
+class DecisionResult(BaseModel):
+    decision: Annotated[int, Field(ge=0, le=LARGEST_NUMBER)]
+    status: Literal["done", "failed"]
+    error: Remark | None = None
+
+
+class Report(BaseModel):
+    agent: Annotated[str, Field(min_length=1, max_length=200), _STORABLE]
+    sequence: Annotated[int, Field(ge=0, le=LARGEST_NUMBER)]
+    observed_at: Moment
+    complete: bool = False
+    hosts: list[ReportedHost] | None = None
+    workloads: list[ReportedWorkload] = []
+    results: list[DecisionResult] = []
+
+    @model_validator(mode="after")
+    def _hosts_are_distinct(self) -> Self:
+        seen: set[str] = set()
+        for host in self.hosts or ():
+            if host.name in seen:
+                raise ValueError(f"hosts: {host.name} is listed twice")
+            seen.add(host.name)
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """A workload that was set aside. The rest of its report counts."""
+
+    id: str | None
+    error: str
+
+
+def parse_report(body: Any, now: int) -> tuple[Report, list[Rejection]]:
+    if not isinstance(body, dict):
+        raise Refused("A report is a JSON object.", field="body")
+    entries = body.get("workloads", [])
+    if not isinstance(entries, list):
+        raise Refused("workloads: give a list.", field="workloads")
+    context = {"now": now}
+    try:
+        report = Report.model_validate({**body, "workloads": []}, context=context)
+    except ValidationError as error:
+        field, sentence = _first_fault(error, "")
+        raise Refused(sentence, field=field or "hosts") from None
+
+    rejections = []
+    seen: set[str] = set()
+    for index, entry in enumerate(entries):
+        try:
+            workload = ReportedWorkload.model_validate(entry, context=context)
+        except ValidationError as error:
+            rejections.append(Rejection(_id_of(entry), _first_fault(error, f"workloads[{index}]")[1]))
+            continue
+        if workload.id in seen:
+            rejections.append(Rejection(workload.id, f"workloads[{index}].id: it is listed twice."))
+        else:
+            seen.add(workload.id)
+            report.workloads.append(workload)
+    return report, rejections
+
+
+def _id_of(entry: Any) -> str | None:
+    key = _number_as_text(entry.get("id")) if isinstance(entry, dict) else None
+    return _printable(key) if isinstance(key, str) else None
+
+
+def _printable(text: str) -> str:
+    """JSON may carry half of a surrogate pair, which no reply could encode."""
+    return text.encode(errors="replace").decode()
+
+
+def _first_fault(error: ValidationError, field: str) -> tuple[str, str]:
+    fault = error.errors(include_url=False, include_input=False)[0]
+    for step in fault["loc"]:
+        field += f"[{step}]" if isinstance(step, int) else f".{step}"
+    field = _printable(field.lstrip("."))
+    message = _printable(fault["msg"].removeprefix("Value error, "))
+    return field, f"{field}: {message}." if field else f"{message}."

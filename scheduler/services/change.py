@@ -1,0 +1,160 @@
+"""One transaction on a cluster's live state."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, TypeVar
+
+from django.db import transaction
+from django.db.models import F, Model
+
+from accounting.services.record import set_capacity
+from budgets.models import Cluster
+from common import clock
+from common.batches import batches
+from scheduler.models import ClusterStatus, Decision, DecisionStatus, Host, HostState, Workload
+from scheduler.services.demand import DemandBook
+from scheduler.services.terms import Terms
+from scheduler.tick.requests import request_tick
+
+Row = TypeVar("Row", bound=Model)
+
+
+class Change:
+    """Loads what is asked for once, and writes what was touched in bulk at the end."""
+
+    def __init__(self, cluster: Cluster, status: ClusterStatus, now: int) -> None:
+        self.cluster = cluster
+        self.status = status
+        self.now = now
+        self._workloads: dict[str, Workload] = {}
+        self._touched_workloads: dict[str, Workload] = {}
+        self._touched_hosts: dict[str, Host] = {}
+        self._touched_decisions: dict[int, Decision] = {}
+
+    @cached_property
+    def hosts(self) -> dict[str, Host]:
+        return {host.name: host for host in Host.objects.filter(cluster=self.cluster)}
+
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms(self.cluster, self.hosts, self.now)
+
+    @cached_property
+    def demand(self) -> DemandBook:
+        return DemandBook(self.cluster)
+
+    @cached_property
+    def _decisions(self) -> dict[str | None, list[Decision]]:
+        """By workload; those about hosts are under None."""
+        grouped: dict[str | None, list[Decision]] = {}
+        for decision in Decision.objects.filter(cluster=self.cluster).open().with_keys().order_by("id"):
+            grouped.setdefault(decision.workload_key, []).append(decision)
+        return grouped
+
+    def decisions(self) -> list[Decision]:
+        """The open ones."""
+        return [each for group in self._decisions.values() for each in group if each.closed_at is None]
+
+    def decisions_on(self, key: str | None, *actions: str) -> list[Decision]:
+        """The open ones on a workload, or on hosts for None. No action named means any."""
+        return [
+            decision
+            for decision in self._decisions.get(key, ())
+            if decision.closed_at is None and (not actions or decision.action in actions)
+        ]
+
+    def workloads(self, keys: Iterable[str]) -> dict[str, Workload]:
+        """Those of them that exist. A workload is one object throughout the change."""
+        wanted = list(keys)
+        for batch in batches(key for key in wanted if key not in self._workloads):
+            self._workloads.update(
+                (workload.key, workload)
+                for workload in Workload.objects.filter(cluster=self.cluster, key__in=batch)
+            )
+        return {key: self._workloads[key] for key in wanted if key in self._workloads}
+
+    def workloads_in(self, *states: str) -> list[Workload]:
+        for workload in Workload.objects.filter(cluster=self.cluster, state__in=states):
+            self._workloads.setdefault(workload.key, workload)
+        return [workload for workload in self._workloads.values() if workload.state in states]
+
+    def workload_of(self, decision: Decision) -> Workload:
+        assert decision.workload_key is not None
+        return self.workloads([decision.workload_key])[decision.workload_key]
+
+    def touch_workload(self, workload: Workload) -> None:
+        workload.revision = self.status.revision
+        self._workloads[workload.key] = self._touched_workloads[workload.key] = workload
+
+    def touch_host(self, host: Host) -> None:
+        host.revision = self.status.revision
+        self.hosts[host.name] = self._touched_hosts[host.name] = host
+
+    def remove_host(self, host: Host) -> None:
+        del self.hosts[host.name]
+        self._touched_hosts.pop(host.name, None)
+        host.delete()
+
+    def touch_decision(self, decision: Decision) -> None:
+        self._touched_decisions[id(decision)] = decision
+
+    def decide(self, decision: Decision) -> None:
+        decision.cluster, decision.tick, decision.made_at = self.cluster, self.status.tick, self.now
+        self._decisions.setdefault(decision.workload_key, []).append(decision)
+        self.touch_decision(decision)
+
+    def close(self, decision: Decision, status: str, error: str = "") -> None:
+        decision.status, decision.error, decision.closed_at = status, error, self.now
+        self.touch_decision(decision)
+
+    def record_capacity(self, moment: int) -> None:
+        healthy = sum(host.gpus for host in self.hosts.values() if host.state == HostState.UP)
+        # Never before the last change: agents' clocks differ.
+        self.status.capacity_since = max(self.status.capacity_since, moment)
+        set_capacity(self.cluster, self.status.capacity_since, healthy)
+
+    def save(self) -> None:
+        _save_all(Host, self._touched_hosts.values())
+        _save_all(Workload, self._touched_workloads.values())
+        _save_all(Decision, self._touched_decisions.values())
+        if "demand" in self.__dict__:
+            self.demand.save()
+        listed = [decision.pk for decision in self.decisions() if decision.status == DecisionStatus.LISTED]
+        self.status.decisions_etag = digest(self.cluster.mode, sorted(listed), self.status.warnings)
+        self.status.save()
+
+
+def digest(*facts: Any) -> str:
+    return hashlib.blake2b(json.dumps(facts, default=str).encode(), digest_size=12).hexdigest()
+
+
+def status_of(cluster: Cluster) -> ClusterStatus:
+    return ClusterStatus.objects.get_or_create(cluster=cluster)[0]
+
+
+@contextmanager
+def changing(cluster: Cluster, *, then_tick: bool = True) -> Iterator[Change]:
+    with transaction.atomic():
+        # The UPDATE is the lock, on SQLite and PostgreSQL alike.
+        row = ClusterStatus.objects.filter(cluster=cluster)
+        if not row.update(revision=F("revision") + 1):
+            status_of(cluster)
+            row.update(revision=F("revision") + 1)
+        change = Change(cluster, row.get(), clock.now())
+        yield change
+        change.save()
+        if then_tick:
+            request_tick(cluster.pk)
+
+
+def _save_all(model: type[Row], rows: Iterable[Row]) -> None:
+    saved, new = [row for row in rows if row.pk], [row for row in rows if not row.pk]
+    fields = [field.name for field in model._meta.fields if not field.primary_key]
+    # An upsert: bulk_update builds a CASE for every field of every row, and is many times slower.
+    model._default_manager.bulk_create(
+        saved, update_conflicts=True, unique_fields=["id"], update_fields=fields, batch_size=1000
+    )
+    model._default_manager.bulk_create(new, batch_size=1000)

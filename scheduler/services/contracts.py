@@ -1,0 +1,54 @@
+"""Keeps workloads' accounts and demand true as the budget and the hosts change under them."""
+
+from budgets.models import Cluster
+from scheduler.models import ENDED_STATES, LIVE_STATES, Workload
+from scheduler.services.change import Change, changing
+from scheduler.services.lifecycle import ASKING, note_demand
+from scheduler.services.runs import RunBook, part_of
+
+
+def follow_budget(cluster: Cluster) -> None:
+    with changing(cluster, then_tick=False) as change:
+        if cluster.budget_version and not change.status.budget_version:
+            _charge_the_time_before(change)
+        recheck_contracts(change, change.now)
+        change.status.budget_version = max(change.status.budget_version, cluster.budget_version)
+
+
+def recheck_contracts(change: Change, moment: int) -> None:
+    for workload in change.workloads_in(*LIVE_STATES):
+        _find_account(change, workload)
+        if workload.state in ASKING:
+            note_demand(change, workload, moment)
+
+
+def _find_account(change: Change, workload: Workload) -> bool:
+    """Whether it changed."""
+    account = change.terms.account_of(workload)
+    if account == workload.account_id:
+        return False
+    workload.account_id = account
+    change.touch_workload(workload)
+    return True
+
+
+def _charge_the_time_before(change: Change) -> None:
+    """A cluster's first budget also counts for the past, so an agent may start before anyone has made one."""
+    workloads = change.workloads_in(*LIVE_STATES, *ENDED_STATES)
+    runs = RunBook(change)
+    runs.load(workload.key for workload in workloads)
+    for workload in workloads:
+        _find_account(change, workload)
+        for run in runs.runs_of(workload.key):
+            if not run.funded and not run.source:
+                runs.fix_terms(run, workload)
+        for part in workload.parts:
+            if run_now := runs.of_part(workload, part):
+                part.update(part_of(run_now, part["run"]))
+                change.touch_workload(workload)
+        if workload.queued_at is not None:
+            since = workload.queued_at
+            if workload.first_started is not None:
+                since = workload.first_started - (workload.first_wait or 0)
+            note_demand(change, workload, workload.ended or change.now, since=since)
+    runs.save()

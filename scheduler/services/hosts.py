@@ -1,0 +1,149 @@
+"""Drains: a host takes no new work, empties as protections end, is repaired, and comes back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.contrib.auth.models import User
+
+from budgets import history
+from budgets.models import Cluster
+from common.errors import Conflict, Forbidden, Refused
+from scheduler.models import (
+    Action,
+    Agent,
+    Decision,
+    DecisionStatus,
+    Host,
+    HostState,
+    Workload,
+    WorkloadState,
+)
+from scheduler.models.status import STALE_AFTER_SECONDS
+from scheduler.services.change import Change, changing
+from scheduler.services.lifecycle import HOLDING, advance, close_what_is_done, foretell, move_to
+from scheduler.services.runs import RunBook
+
+LONGEST_REASON = 1000
+
+
+def drain_host(host: Host, *, actor: User, reason: str = "", force: bool = False) -> Host:
+    """With `force`, its runs are stopped now, protected or not."""
+    verb = "Forced the drain of" if force else "Drained"
+    with _admin_change(host, actor, "host.force" if force else "host.drain", verb, reason) as (change, host):
+        host.drained_at = host.drained_at or change.now
+        host.drained_by, host.drain_reason = actor.username, reason or host.drain_reason
+        host.drain_forced = host.drain_forced or force
+        host.resuming = False
+        host.not_before = 0
+    return host
+
+
+def lift_drain(host: Host, *, actor: User) -> Host:
+    with _admin_change(host, actor, "host.lift", "Lifted the drain of") as (_, host):
+        if host.drained_at is None and host.reported_state != HostState.DRAINING:
+            raise Conflict(f"{host.name} is not draining.")
+        _bring_back(host)
+    return host
+
+
+def forget_host(host: Host, *, actor: User) -> None:
+    """For a host that is gone for good. Only a person can know that its runs are not going on unseen."""
+    with _admin_change(host, actor, "host.forget", "Removed") as (change, host):
+        last_report = Agent.objects.get(cluster=change.cluster, name=host.agent).reported_at
+        if host.state != HostState.DOWN and change.now - last_report <= STALE_AFTER_SECONDS:
+            raise Conflict(f"{host.name} is still being reported. Stop its agent first, or drain it.")
+        runs = RunBook(change)
+        for workload in change.workloads_in(*HOLDING):
+            if host.name in workload.hosts:
+                _lose_parts(change, runs, workload, host.name, last_report)
+        runs.save()
+        change.remove_host(host)
+
+
+def empty_at(cluster: Cluster) -> dict[str, int]:
+    """For each host that holds anything, when the last protection on it ends."""
+    ends: dict[str, int] = {}
+    for parts in Workload.objects.filter(cluster=cluster, state__in=HOLDING).values_list("parts", flat=True):
+        for part in parts:
+            for name in part["hosts"]:
+                ends[name] = max(ends.get(name, 0), part["protected_until"])
+    return ends
+
+
+def host_decision_done(change: Change, decision: Decision) -> None:
+    change.close(decision, DecisionStatus.DONE)
+    host = change.hosts[decision.host]
+    if decision.action == Action.DRAIN:
+        host.drain_delivered = True
+    elif decision.action == Action.REPAIR:
+        _bring_back(host)
+        history.record(
+            actor=None, action="host.repaired", summary=f"{host.name} was repaired", cluster=change.cluster
+        )
+    else:
+        # The report that says so may have been gathered a moment earlier, and still show it draining.
+        host.resuming, host.not_before = False, change.now + STALE_AFTER_SECONDS
+    change.touch_host(host)
+    change.record_capacity(change.now)
+
+
+def wanted_action(host: Host, *, empty: bool) -> Action | None:
+    """What the backend should do next about a host."""
+    if host.resuming:
+        return Action.RESUME
+    if host.drained_at is not None and host.reported_state == HostState.UP and not host.drain_delivered:
+        return Action.DRAIN
+    if empty and (host.drained_at is not None or host.reported_state == HostState.DRAINING):
+        return Action.REPAIR
+    return None
+
+
+def close_host_decisions(change: Change) -> None:
+    """Close those that the hosts' state has made pointless."""
+    for decision in change.decisions_on(None):
+        host = change.hosts.get(decision.host)
+        if host is None:
+            change.close(decision, DecisionStatus.WITHDRAWN)
+        elif decision.action != wanted_action(host, empty=True):
+            aim = HostState.DRAINING if decision.action == Action.DRAIN else HostState.UP
+            change.close(decision, DecisionStatus.DONE if host.state == aim else DecisionStatus.WITHDRAWN)
+
+
+@contextmanager
+def _admin_change(
+    host: Host, actor: User, action: str, verb: str, reason: str = ""
+) -> Iterator[tuple[Change, Host]]:
+    if not actor.is_superuser:
+        raise Forbidden("Only an admin may change a host.")
+    if len(reason) > LONGEST_REASON or "\0" in reason:
+        raise Refused(f"Give a reason in plain text of at most {LONGEST_REASON} characters.", field="reason")
+    with changing(host.cluster) as change:
+        if host.name not in change.hosts:
+            raise Conflict(f"{host.name} has been removed.")
+        host = change.hosts[host.name]
+        change.touch_host(host)
+        yield change, host
+        close_host_decisions(change)
+        change.record_capacity(change.now)
+        history.record(
+            actor=actor, action=action, summary=f"{verb} {host.name}", reason=reason, cluster=change.cluster
+        )
+
+
+def _bring_back(host: Host) -> None:
+    host.drained_at, host.drained_by, host.drain_reason = None, "", ""
+    host.drain_forced = host.drain_delivered = False
+    host.resuming = host.reported_state == HostState.DRAINING
+    host.not_before = 0
+
+
+def _lose_parts(change: Change, runs: RunBook, workload: Workload, host: str, moment: int) -> None:
+    for part in [part for part in workload.parts if host in part["hosts"]]:
+        runs.end_part(workload, part, moment, "failed")
+    workload.fingerprint = ""
+    close_what_is_done(change, workload, {})
+    if workload.is_own:
+        foretell(workload, WorkloadState.QUEUED)
+        advance(change, workload, change.now)
+    else:
+        move_to(change, workload, workload.state if workload.parts else WorkloadState.FAILED, moment)

@@ -1,0 +1,120 @@
+"""How a workload moves between states, and what becomes of the decisions on it."""
+
+from scheduler.models import (
+    ENDED_STATES,
+    Action,
+    Decision,
+    DecisionStatus,
+    Workload,
+)
+from scheduler.models import WorkloadState as State
+from scheduler.services.change import Change
+from scheduler.services.demand import Ask
+
+FIRST_BACKOFF_SECONDS = 30
+LONGEST_BACKOFF_SECONDS = 1800
+HOST_BACKOFF_SECONDS = 900
+HOLDING = (State.RUNNING, State.STOPPING)
+ASKING = (State.QUEUED, *HOLDING)
+
+
+def move_to(change: Change, workload: Workload, state: str, moment: int, *, since: int | None = None) -> None:
+    """Set its state and keep its demand in step. `since`: when it began to ask, if that is news."""
+    if state == State.QUEUED and workload.state in HOLDING:
+        workload.restarts += 1
+        workload.queued_at = moment
+    if state == State.QUEUED and not workload.parts:
+        workload.next_state = ""
+    workload.state = state
+    workload.ended = moment if state in ENDED_STATES else None
+    if workload.parts:
+        workload.last_hosts = workload.hosts
+    if state not in ASKING:
+        for decision in change.decisions_on(workload.key, Action.START, Action.RESIZE):
+            change.close(decision, DecisionStatus.WITHDRAWN)
+    note_demand(change, workload, moment, since=since)
+    change.touch_workload(workload)
+
+
+def note_demand(change: Change, workload: Workload, moment: int, *, since: int | None = None) -> None:
+    until = None if workload.state in ASKING else moment
+    terms = change.terms.demand_of(workload, moment)
+    change.demand.note(workload.key, Ask(terms, moment, moment if since is None else since, until))
+
+
+def foretell(workload: Workload, state: str) -> None:
+    """Settle what follows once every part of one of our own workloads has ended. The first cause wins."""
+    if state == State.QUEUED and not workload.resumable:
+        state = State.FAILED
+    if not workload.next_state or state == State.CANCELLED:
+        workload.next_state = state
+
+
+def advance(change: Change, workload: Workload, moment: int) -> None:
+    """Work out the state of one of our own workloads, whose agents each know only their part."""
+    placing = change.decisions_on(workload.key, Action.START, Action.RESIZE)
+    if workload.next_state:
+        for decision in placing:
+            change.close(decision, DecisionStatus.WITHDRAWN)
+    if workload.parts:
+        state = State.STOPPING if workload.next_state else State.RUNNING
+    elif workload.next_state:
+        state = State(workload.next_state)
+    elif workload.state in HOLDING and not placing:
+        state = State.FINISHED
+    else:
+        state = State(workload.state)
+    if state in ENDED_STATES:
+        workload.next_state = state  # so that a part that starts too late is stopped
+    move_to(change, workload, state, (workload.ended or moment) if state in ENDED_STATES else moment)
+
+
+def close_what_is_done(change: Change, workload: Workload, new_hosts: dict[str, int]) -> None:
+    """`new_hosts` are those of the runs that this report was the first to show."""
+    runs = {part["run"] for part in workload.parts}
+    for decision in change.decisions_on(workload.key):
+        if decision.action == Action.STOP:
+            done = decision.run not in runs
+        elif decision.action == Action.RESIZE:
+            done = workload.hosts == decision.hosts
+        else:
+            decision.hosts_started = sorted({*decision.hosts_started, *new_hosts})
+            change.touch_decision(decision)
+            elsewhere = bool(new_hosts) and sum(new_hosts.values()) >= sum(decision.hosts.values())
+            done = elsewhere or decision.hosts.keys() <= set(decision.hosts_started)
+        if done:
+            change.close(decision, DecisionStatus.DONE)
+            workload.failures = 0
+        elif decision.action == Action.RESIZE and not runs and not workload.is_own:
+            change.close(decision, DecisionStatus.WITHDRAWN)
+
+
+def give_up(change: Change, decision: Decision, status: str, error: str = "") -> None:
+    """Close a decision that failed, expired or is no longer wanted, and undo what rested on it."""
+    change.close(decision, status, error)
+    backs_off = status != DecisionStatus.WITHDRAWN
+    if decision.workload_key is None:
+        if backs_off and (host := change.hosts.get(decision.host)):
+            host.not_before = change.now + HOST_BACKOFF_SECONDS
+            change.touch_host(host)
+        return
+
+    workload = change.workload_of(decision)
+    change.touch_workload(workload)
+    if backs_off:
+        delay = FIRST_BACKOFF_SECONDS << min(workload.failures, 10)
+        workload.failures += 1
+        workload.not_before = change.now + min(delay, LONGEST_BACKOFF_SECONDS)
+    if decision.action != Action.START:
+        for waiting in change.decisions():
+            if waiting.status == DecisionStatus.WAITING and workload.key in waiting.victims:
+                give_up(change, waiting, DecisionStatus.WITHDRAWN, f"{workload.key} did not give way")
+    if workload.is_own and _left_half_done(decision, workload):
+        foretell(workload, State.QUEUED)
+        advance(change, workload, change.now)
+
+
+def _left_half_done(decision: Decision, workload: Workload) -> bool:
+    if decision.action == Action.RESIZE:
+        return all(part["run"] != decision.run for part in workload.parts)
+    return decision.action == Action.START and bool(decision.hosts_started)

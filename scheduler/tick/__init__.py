@@ -1,0 +1,1 @@
+"""The tick: read the cluster, plan, and commit the plan as decisions."""
