@@ -15,7 +15,7 @@ x-fairhours: &fairhours
     FAIRHOURS_EMAIL_URL: ${FAIRHOURS_EMAIL_URL:-}
     FAIRHOURS_EMAIL_FROM: ${FAIRHOURS_EMAIL_FROM:-fairhours@localhost}
   volumes:
-    - data:/data # the secret key, and uploads on their way to a worker
+    - data:/data # the secret key
   depends_on:
     postgres: {condition: service_healthy}
     redis: {condition: service_healthy}

@@ -18,6 +18,9 @@ api = [
     *notifications.api,
 ]
 
+handler403 = "common.refusals.forbidden"
+handler404 = "common.refusals.not_found"
+
 urlpatterns = [
     path("healthz", healthz, name="healthz"),
     path("api/v1/", include((api, "api"))),

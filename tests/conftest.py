@@ -2,6 +2,8 @@ from hypothesis import HealthCheck, settings
 
 import fairhours.celery  # noqa: F401
 
+pytest_plugins = ["tests.support.browser"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -43,6 +43,7 @@ class Decision(models.Model):
     reason = models.JSONField()  # {"code", "text", ...numbers}
     run = models.CharField(max_length=64, default="")  # the Part.run that a stop or resize is meant for
     grace_seconds = models.IntegerField(null=True)
+    funded = models.BooleanField(default=False)  # of a start or resize
     victims = models.JSONField(default=list)  # keys of the workloads that a start waits for
     hosts_started = models.JSONField(default=list)  # a gang's agents report one by one
 

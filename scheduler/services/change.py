@@ -137,6 +137,7 @@ def status_of(cluster: Cluster) -> ClusterStatus:
 
 @contextmanager
 def changing(cluster: Cluster, *, then_tick: bool = True) -> Iterator[Change]:
+    """Lock the cluster's live state, and save what the block touched."""
     with transaction.atomic():
         # The UPDATE is the lock, on SQLite and PostgreSQL alike.
         row = ClusterStatus.objects.filter(cluster=cluster)

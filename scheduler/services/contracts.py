@@ -22,14 +22,11 @@ def recheck_contracts(change: Change, moment: int) -> None:
             note_demand(change, workload, moment)
 
 
-def _find_account(change: Change, workload: Workload) -> bool:
-    """Whether it changed."""
+def _find_account(change: Change, workload: Workload) -> None:
     account = change.terms.account_of(workload)
-    if account == workload.account_id:
-        return False
-    workload.account_id = account
-    change.touch_workload(workload)
-    return True
+    if account != workload.account_id:
+        workload.account_id = account
+        change.touch_workload(workload)
 
 
 def _charge_the_time_before(change: Change) -> None:
@@ -40,7 +37,7 @@ def _charge_the_time_before(change: Change) -> None:
     for workload in workloads:
         _find_account(change, workload)
         for run in runs.runs_of(workload.key):
-            if not run.funded and not run.source:
+            if not run.funded:
                 runs.fix_terms(run, workload)
         for part in workload.parts:
             if run_now := runs.of_part(workload, part):

@@ -31,7 +31,7 @@ class DemandBook:
 
     def save(self) -> None:
         for keys in batches(self._asks):
-            spans = DemandSpan.objects.filter(cluster=self._cluster, workload__in=keys)
+            spans = DemandSpan.objects.filter(cluster=self._cluster, workload__in=keys, source="")
             latest = {span.workload: span for span in spans.order_by("started", "pk")}
             for key in keys:
                 last = latest.get(key)

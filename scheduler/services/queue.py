@@ -4,8 +4,9 @@ from typing import Any
 
 from django.contrib.auth.models import User
 
-from budgets import history, rights
+from budgets import history
 from budgets.models import Cluster
+from budgets.rights import Rights
 from common.errors import Conflict, Forbidden, Refused
 from scheduler.models import ENDED_STATES, Workload, WorkloadState
 from scheduler.services.change import Change, changing
@@ -25,7 +26,7 @@ def enqueue(cluster: Cluster, *, min_runtime: int | None = None, **fields: Any) 
             **fields,
         )
         if misfit := change.terms.misfit(workload):
-            raise Refused(f"gpus: {misfit}", field="gpus")
+            raise Refused(f"It could never run here: {misfit}.", field="gpus")
         move_to(change, workload, WorkloadState.QUEUED, change.now)
     return workload
 
@@ -33,7 +34,7 @@ def enqueue(cluster: Cluster, *, min_runtime: int | None = None, **fields: Any) 
 def may_cancel(user: User, workload: Workload) -> bool:
     if user.is_superuser or workload.user == user.username:
         return True
-    return workload.account is not None and rights.manages(user, workload.account)
+    return Rights(user).manages(workload.account_id)
 
 
 def cancel(workload: Workload, *, actor: User) -> Workload:
@@ -56,7 +57,7 @@ def cancel(workload: Workload, *, actor: User) -> Workload:
                 action="workload.cancel",
                 summary=f"Cancelled {workload.user}'s workload {workload.key}",
                 cluster=change.cluster,
-                node=workload.account,
+                node=workload.account_id,
             )
     return workload
 

@@ -19,20 +19,21 @@ class RunBook:
     def load(self, keys: Iterable[str]) -> None:
         for batch in batches(key for key in keys if key not in self._runs):
             found = defaultdict(list)
-            for run in Run.objects.filter(cluster=self._change.cluster, workload__in=batch).order_by("started"):
+            reported = Run.objects.filter(cluster=self._change.cluster, workload__in=batch, source="")
+            for run in reported.order_by("started"):
                 found[run.workload].append(run)
             self._runs.update((key, found[key]) for key in batch)
 
     def find(self, key: str, agent: str, started: int, hosts: Mapping[str, int]) -> Run | None:
-        """The same run, even if an import brought it first or its agent has been renamed since."""
+        """The same run, even if its agent has been renamed since."""
         self.load([key])
         at_that_time = [run for run in self._runs[key] if run.started == started]
         for run in at_that_time:
             if run.agent == agent:
                 return run
         for run in at_that_time:
-            if run.source or run.hosts.keys() & hosts.keys():
-                run.agent, run.source, run.hosts = agent, "", dict(hosts)
+            if run.hosts.keys() & hosts.keys():
+                run.agent = agent
                 self.touch(run)
                 return run
         return None

@@ -1,20 +1,26 @@
 """The terms on which a workload runs: whose account, whether it is funded, whether it could run at all."""
 
-from bisect import bisect_right
+import math
 from collections.abc import Mapping
 from functools import cached_property
 
 from budgets.accounts import Accounts
 from budgets.models import Cluster
-from budgets.timeline import budgets_between
+from budgets.timeline import Timeline, timeline_of
 from budgets.tree import Budget
+from scheduler.engine import Limits
 from scheduler.models import Host, Workload
-from scheduler.tick.translate import why_it_never_fits
+from scheduler.tick.translate import engine_host, engine_workload
 
 
 def minimum_runtime(cluster: Cluster, asked: float | None) -> int:
     seconds = cluster.default_min_runtime if asked is None else asked
-    return int(-(-min(seconds, cluster.min_runtime_cap) // 1))  # rounded up: half a second is still funded
+    return math.ceil(min(seconds, cluster.min_runtime_cap))
+
+
+def is_funded(workload: Workload, budget: Budget) -> bool:
+    node = budget.get(workload.account_id)
+    return workload.min_runtime > 0 and node is not None and node.cluster_share > 0
 
 
 class Terms:
@@ -22,13 +28,18 @@ class Terms:
         self._cluster = cluster
         self._hosts = hosts
         self._now = now
-        self._budgets: list[tuple[int, Budget]] = []
-        self._known_from = now
-        self._misfits: dict[tuple[object, ...], str | None] = {}
 
     @cached_property
     def _accounts(self) -> Accounts:
         return Accounts.load()
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        return timeline_of(self._cluster)
+
+    @cached_property
+    def _limits(self) -> Limits:
+        return Limits(self._timeline.at(self._now), [engine_host(host) for host in self._hosts.values()])
 
     def account_of(self, workload: Workload) -> int | None:
         """A backend that names no user vouches for the account itself."""
@@ -38,18 +49,11 @@ class Terms:
         return account
 
     def is_funded(self, workload: Workload, moment: int) -> bool:
-        if not workload.min_runtime or workload.account_id is None:
-            return False
-        node = self._budget_at(moment).get(workload.account_id)
-        return node is not None and node.cluster_share > 0
+        return is_funded(workload, self._timeline.at(moment))
 
     def misfit(self, workload: Workload) -> str | None:
         """Why it could never run on the cluster's hosts, if so."""
-        eligible = None if workload.eligible_hosts is None else tuple(workload.eligible_hosts)
-        shape = (workload.gpus, workload.min_gpus, workload.gpus_per_host, eligible)
-        if shape not in self._misfits:
-            self._misfits[shape] = why_it_never_fits(workload, self._hosts.values())
-        return self._misfits[shape]
+        return self._limits.why_never(engine_workload(workload))
 
     def demand_of(self, workload: Workload, moment: int) -> tuple[int, int] | None:
         """The account and GPUs that it asks for while it is queued or running; None if that is no demand."""
@@ -66,18 +70,9 @@ class Terms:
     def note_on(self, workload: Workload) -> str | None:
         """What its backend should hear, though it was taken in."""
         if not workload.parts and (misfit := self.misfit(workload)):
-            return f"gpus: {misfit}"
+            return f"gpus: it can never run here: {misfit}."
         if workload.account_id is not None or not workload.account_path or not workload.min_runtime:
             return None
         if self._accounts.resolve(workload.account_path, workload.user) is None:
             return f"account: {workload.account_path} is not in the budget, so it runs unallocated."
         return f"user: {workload.user} may not charge {workload.account_path}, so it runs unallocated."
-
-    def _budget_at(self, moment: int) -> Budget:
-        moment = min(moment, self._now)
-        if not self._budgets or moment < self._known_from:
-            # Twice as far back as asked, so that a report of ever older runs takes only a few loads.
-            self._known_from = max(0, moment - (self._now - moment))
-            self._budgets = budgets_between(self._cluster, self._known_from, self._now + 1)
-        index = bisect_right(self._budgets, moment, key=lambda entry: entry[0])
-        return self._budgets[max(0, index - 1)][1]

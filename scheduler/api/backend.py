@@ -1,0 +1,122 @@
+"""The three routes of the live loop: a report in, the ordering and decisions out."""
+
+from dataclasses import asdict
+from typing import Any
+
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from budgets.authentication import Backend, IsBackendOrAdmin, IsBackendOrPerson
+from budgets.models import Cluster
+from common import clock
+from scheduler.api.serializers import DecisionsSerializer, OrderingSerializer, ReceiptSerializer
+from scheduler.api.waiting import LONGEST_WAIT_SECONDS, wait_for_change
+from scheduler.intake.report import take_report
+from scheduler.intake.schema import Report
+from scheduler.models import ClusterStatus, Decision, Ordering
+from scheduler.services.change import status_of
+
+IF_NONE_MATCH = OpenApiParameter("If-None-Match", str, OpenApiParameter.HEADER)
+UNCHANGED = OpenApiResponse(description="It still matches the ETag.")
+
+
+class WaitSerializer(serializers.Serializer):
+    wait = serializers.FloatField(
+        default=0,
+        min_value=0,
+        help_text=f"With If-None-Match: seconds to wait for a change, cut to {LONGEST_WAIT_SECONDS}.",
+    )
+
+
+class ReportView(APIView):
+    permission_classes = [IsBackendOrAdmin]
+
+    @extend_schema(summary="Report hosts, workloads and runs", request=Report, responses=ReceiptSerializer)
+    def post(self, request: Request, cluster: str) -> Response:
+        return Response(asdict(take_report(get_object_or_404(Cluster, name=cluster), request.data)))
+
+
+class PulledView(APIView):
+    """Answers 304 while its ETag stands, after waiting for a change if asked to."""
+
+    permission_classes = [IsBackendOrPerson]
+    etag_field: str
+
+    def body(self, request: Request, cluster: Cluster, status: ClusterStatus) -> Any:
+        raise NotImplementedError
+
+    def pull(self, request: Request, name: str) -> Response:
+        cluster = get_object_or_404(Cluster, name=name)
+        query = WaitSerializer(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        status = status_of(cluster)
+        known = request.headers.get("If-None-Match", "").removeprefix("W/")
+        if query.validated_data["wait"] and known == self._tag(status):
+            wait_for_change(
+                cluster.pk, self.etag_field, getattr(status, self.etag_field), query.validated_data["wait"]
+            )
+            status.refresh_from_db()
+            cluster.refresh_from_db()
+        # Weak, since `tick` and `as_of` move on while the substance stays.
+        headers = {"ETag": f"W/{self._tag(status)}", "Cache-Control": "no-cache"}
+        if known == self._tag(status):
+            return Response(status=304, headers=headers)
+        return Response(self.body(request, cluster, status), headers=headers)
+
+    def _tag(self, status: ClusterStatus) -> str:
+        return f'"{getattr(status, self.etag_field)}"'
+
+
+class OrderingView(PulledView):
+    etag_field = "ordering_etag"
+
+    @extend_schema(
+        summary="Every leaf and every queued workload, best first",
+        parameters=[WaitSerializer, IF_NONE_MATCH],
+        responses={200: OrderingSerializer, 304: UNCHANGED},
+    )
+    def get(self, request: Request, cluster: str) -> Response:
+        return self.pull(request, cluster)
+
+    def body(self, request: Request, cluster: Cluster, status: ClusterStatus) -> Any:
+        # Stored very nearly as it is served; a serializer would take longer than the tick that made it.
+        ordering = Ordering.objects.defer("reasons", "proposed").filter(cluster=cluster).first() or Ordering()
+        for workload in ordering.workloads:
+            if "start_by" in workload:
+                workload["start_by"] = clock.to_rfc3339(workload["start_by"])
+        return {
+            "tick": ordering.tick,
+            "as_of": ordering.as_of and clock.to_rfc3339(ordering.as_of),
+            "mode": cluster.mode,
+            "accounts": ordering.accounts,
+            "workloads": ordering.workloads,
+        }
+
+
+class DecisionsView(PulledView):
+    etag_field = "decisions_etag"
+
+    @extend_schema(
+        summary="What the backend should do now; empty unless the mode is `enforce`",
+        parameters=[WaitSerializer, IF_NONE_MATCH],
+        responses={200: DecisionsSerializer, 304: UNCHANGED},
+    )
+    def get(self, request: Request, cluster: str) -> Response:
+        return self.pull(request, cluster)
+
+    def body(self, request: Request, cluster: Cluster, status: ClusterStatus) -> Any:
+        enforced = cluster.mode == Cluster.Mode.ENFORCE
+        listed = Decision.objects.filter(cluster=cluster, expires_at__gt=clock.now()).listed()
+        facts = {
+            "tick": status.tick,
+            "as_of": status.as_of,
+            "mode": cluster.mode,
+            "decisions": listed.select_related("workload") if enforced else [],
+            "warnings": status.warnings if enforced else [],
+        }
+        trusted = request.user.is_superuser or isinstance(request.user, Backend)
+        return DecisionsSerializer(facts, context={"may_read_specs": trusted}).data

@@ -1,0 +1,204 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from accounting.models import Run
+from common import clock
+from common.api import MomentField
+from scheduler.models import Action, Decision, Host, HostState, Workload
+from scheduler.reasons import for_api
+
+REASON_SCHEMA = {
+    "type": "object",
+    "description": "A code, a sentence, and the numbers that decided it.",
+    "properties": {"code": {"type": "string"}, "text": {"type": "string"}},
+    "required": ["code", "text"],
+    "additionalProperties": True,
+}
+
+
+@extend_schema_field(REASON_SCHEMA)
+class ReasonField(serializers.Field):
+    def to_representation(self, value: dict[str, Any]) -> dict[str, Any]:
+        return for_api(value)
+
+
+def gpus_by_host() -> serializers.DictField:
+    return serializers.DictField(child=serializers.IntegerField(), help_text="GPUs by host name.")
+
+
+def spec_of(workload: Workload) -> dict[str, Any]:
+    """All that an agent needs to run a workload of our own queue."""
+    terms = ("user", "gpus", "min_gpus", "gpus_per_host", "interactive", "min_runtime", "resumable", "restarts")
+    return {
+        **(workload.launch or {}),
+        **{name: getattr(workload, name) for name in terms},
+        "account": workload.account_path,
+        "submitted": clock.to_rfc3339(workload.submitted),
+    }
+
+
+class DecisionSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    action = serializers.ChoiceField(Action.choices)
+    workload = serializers.CharField(source="workload.key", allow_null=True)
+    hosts = gpus_by_host()
+    reason = ReasonField()
+    expires_at = MomentField()
+    run = serializers.CharField(required=False, help_text="Of a stop or resize: that run's `started`.")
+    grace_seconds = serializers.IntegerField(required=False)
+
+    def to_representation(self, decision: Decision) -> dict[str, Any]:
+        shown = super().to_representation(decision)
+        if decision.action not in (Action.STOP, Action.RESIZE):
+            del shown["run"], shown["grace_seconds"]
+        return shown
+
+
+class ServedDecisionSerializer(DecisionSerializer):
+    spec = serializers.DictField(required=False, help_text="Of a workload submitted over REST: what to run.")
+
+    def to_representation(self, decision: Decision) -> dict[str, Any]:
+        shown = super().to_representation(decision)
+        workload = decision.workload
+        if workload and workload.is_own and decision.action != Action.STOP and self.context["may_read_specs"]:
+            shown["spec"] = spec_of(workload)
+        return shown
+
+
+class PastDecisionSerializer(DecisionSerializer):
+    status = serializers.CharField()
+    error = serializers.CharField(allow_blank=True)
+    made_at = MomentField()
+
+
+class TickSerializer(serializers.Serializer):
+    tick = serializers.IntegerField()
+    as_of = MomentField(allow_null=True, help_text="`observed_at` of the newest report that the tick saw.")
+    mode = serializers.CharField()
+
+
+class ProtectionWarningSerializer(serializers.Serializer):
+    workload = serializers.CharField()
+    run = serializers.CharField()
+    protected_until = MomentField()
+
+
+class DecisionsSerializer(TickSerializer):
+    decisions = ServedDecisionSerializer(many=True)
+    warnings = ProtectionWarningSerializer(many=True)
+
+
+class AccountRankSerializer(serializers.Serializer):
+    path = serializers.CharField()
+    rank = serializers.IntegerField()
+    usage_ratio = serializers.FloatField(allow_null=True, help_text="Null for an account with no share.")
+    cluster_share = serializers.FloatField(help_text="In percent.")
+
+
+class WorkloadRankSerializer(serializers.Serializer):
+    id = serializers.CharField()
+    rank = serializers.IntegerField()
+    start_by = MomentField(required=False, help_text="Where hosts are reserved for it.")
+
+
+class OrderingSerializer(TickSerializer):
+    accounts = AccountRankSerializer(many=True)
+    workloads = WorkloadRankSerializer(many=True)
+
+
+class RunKeySerializer(serializers.Serializer):
+    workload = serializers.CharField()
+    started = serializers.CharField()
+
+
+class RejectionSerializer(serializers.Serializer):
+    id = serializers.CharField(allow_null=True, allow_blank=True)
+    error = serializers.CharField()
+
+
+class ReportNoteSerializer(serializers.Serializer):
+    id = serializers.CharField()
+    note = serializers.CharField()
+
+
+class ReceiptSerializer(serializers.Serializer):
+    sequence = serializers.IntegerField(help_text="The last one taken from this agent.")
+    acknowledged = RunKeySerializer(many=True, help_text="Ended runs that need not be sent again.")
+    rejected = RejectionSerializer(many=True, help_text="Workloads that were set aside.")
+    notes = ReportNoteSerializer(many=True, help_text="On workloads that were taken in, when they change.")
+
+
+class WorkloadRunSerializer(serializers.Serializer):
+    started = MomentField()
+    ended = MomentField(allow_null=True)
+    hosts = gpus_by_host()
+    outcome = serializers.SerializerMethodField()
+    funded = serializers.BooleanField()
+    protected_until = MomentField()
+
+    def get_outcome(self, run: Run) -> str:
+        return run.outcome or "running"
+
+
+class WorkloadSerializer(serializers.Serializer):
+    """Of a Workload that `workloads.annotate` has been over."""
+
+    id = serializers.CharField(source="key")
+    user = serializers.CharField(allow_blank=True)
+    account = serializers.CharField(source="account_now", allow_blank=True)
+    state = serializers.CharField()
+    gpus = serializers.IntegerField()
+    min_gpus = serializers.IntegerField(allow_null=True)
+    gpus_per_host = serializers.IntegerField(allow_null=True)
+    eligible_hosts = serializers.ListField(child=serializers.CharField(), allow_null=True)
+    min_runtime = serializers.IntegerField()
+    funded = serializers.BooleanField()
+    resumable = serializers.BooleanField()
+    interactive = serializers.BooleanField()
+    priority = serializers.IntegerField()
+    submitted = MomentField()
+    ended = MomentField(allow_null=True)
+    restarts = serializers.IntegerField()
+    hosts = gpus_by_host()
+    protected_until = MomentField(allow_null=True)
+    rank = serializers.IntegerField(allow_null=True)
+    start_by = MomentField(allow_null=True)
+    reason = ReasonField(allow_null=True, help_text="Why it waits.")
+    note = serializers.CharField(allow_blank=True)
+    exit_status = serializers.IntegerField(allow_null=True)
+    spec = serializers.DictField(required=False, help_text="For its owner, admins and the cluster's backend.")
+
+
+class WorkloadDetailSerializer(WorkloadSerializer):
+    runs = WorkloadRunSerializer(many=True)
+    decisions = PastDecisionSerializer(many=True, source="recent_decisions", help_text="Oldest first.")
+
+
+class WorkloadFilterSerializer(serializers.Serializer):
+    state = serializers.CharField(required=False, help_text="One state, or several with commas between.")
+    user = serializers.CharField(required=False)
+    account = serializers.CharField(required=False, help_text="A node: its whole subtree counts.")
+
+
+class HostSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    gpus = serializers.IntegerField()
+    state = serializers.ChoiceField(HostState.choices)
+    agent = serializers.CharField()
+    labels = serializers.DictField(child=serializers.CharField(allow_blank=True))
+    drained_by = serializers.CharField(allow_blank=True)
+    drain_reason = serializers.CharField(allow_blank=True)
+    drain_forced = serializers.BooleanField()
+    empty_at = serializers.SerializerMethodField(help_text="When the last protection on it ends.")
+
+    @extend_schema_field(MomentField(allow_null=True))
+    def get_empty_at(self, host: Host) -> str | None:
+        moment = self.context["empty_at"].get(host.name)
+        return moment and clock.to_rfc3339(moment)
+
+
+class DrainSerializer(serializers.Serializer):
+    reason = serializers.CharField(default="", allow_blank=True)
+    force = serializers.BooleanField(default=False, help_text="Stop its runs now, protected or not.")

@@ -1,0 +1,108 @@
+"""Reading workloads. Submitting, cancelling and logs are in scheduler.submissions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework.generics import GenericAPIView
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from accounting.models import Run
+from budgets.accounts import Accounts
+from budgets.authentication import Backend, IsBackendOrPerson
+from budgets.models import Cluster
+from budgets.timeline import budget_at
+from common import clock
+from common.api import Pagination
+from common.errors import Refused
+from scheduler.api.serializers import (
+    WorkloadDetailSerializer,
+    WorkloadFilterSerializer,
+    WorkloadSerializer,
+    spec_of,
+)
+from scheduler.models import Ordering, Workload, WorkloadState
+from scheduler.reasons import wait_reasons
+from scheduler.services.terms import is_funded
+
+MOST_DECISIONS_SHOWN = 200
+
+
+class WorkloadsView(GenericAPIView):
+    permission_classes = [IsBackendOrPerson]
+    pagination_class = Pagination
+    serializer_class = WorkloadSerializer
+
+    @extend_schema(
+        operation_id="clusters_workloads_list",
+        summary="Workloads, newest first",
+        parameters=[WorkloadFilterSerializer],
+        responses=WorkloadSerializer(many=True),
+    )
+    def get(self, request: Request, cluster: str) -> Response:
+        found = get_object_or_404(Cluster, name=cluster)
+        query = WorkloadFilterSerializer(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        workloads = Workload.objects.filter(cluster=found, **_filters(found, **query.validated_data))
+        page = self.paginate_queryset(workloads.order_by("-id")) or []
+        return self.get_paginated_response(WorkloadSerializer(annotate(found, page, request), many=True).data)
+
+
+class WorkloadView(APIView):
+    permission_classes = [IsBackendOrPerson]
+
+    @extend_schema(summary="A workload, with its runs and reasons", responses=WorkloadDetailSerializer)
+    def get(self, request: Request, cluster: str, workload: str) -> Response:
+        return Response(detail_of(find_workload(cluster, workload), request))
+
+
+def find_workload(cluster: str, key: str) -> Workload:
+    return get_object_or_404(Workload.objects.select_related("cluster"), cluster__name=cluster, key=key)
+
+
+def detail_of(workload: Workload, request: Request) -> Any:
+    [shown] = annotate(workload.cluster, [workload], request)
+    shown.runs = Run.objects.filter(cluster=workload.cluster, workload=workload.key).order_by("started")
+    shown.recent_decisions = list(workload.decisions.order_by("-id")[:MOST_DECISIONS_SHOWN])[::-1]
+    return WorkloadDetailSerializer(shown).data
+
+
+def annotate(cluster: Cluster, workloads: Sequence[Workload], request: Request) -> Sequence[Any]:
+    """Add what the last tick and the budget say of each."""
+    ranks = Ordering.objects.filter(cluster=cluster).values_list("workloads", flat=True).first() or []
+    places = {place["id"]: place for place in ranks}
+    reasons = wait_reasons(cluster, workloads)
+    budget = budget_at(cluster, clock.now())
+    trusted = request.user.is_superuser or isinstance(request.user, Backend)
+    for workload in workloads:
+        place = places.get(workload.key, {}) if workload.state == WorkloadState.QUEUED else {}
+        node = budget.get(workload.account_id)
+        workload.__dict__.update(
+            account_now=node.path if node else workload.account_path,
+            funded=workload.parts[0]["funded"] if workload.parts else is_funded(workload, budget),
+            rank=place.get("rank"),
+            start_by=place.get("start_by"),
+            reason=reasons.get(workload.key),
+        )
+        if workload.is_own and (trusted or request.user.username == workload.user):
+            workload.__dict__["spec"] = spec_of(workload)
+    return workloads
+
+
+def _filters(cluster: Cluster, state: str = "", user: str = "", account: str = "") -> dict[str, Any]:
+    filters: dict[str, Any] = {"user": user} if user else {}
+    if state:
+        filters["state__in"] = [each.strip() for each in state.split(",")]
+        if not set(filters["state__in"]) <= set(WorkloadState.values):
+            raise Refused(f"state: choose among {', '.join(WorkloadState.values)}.", field="state")
+    if account:
+        node_id = Accounts.load().find(account)
+        if node_id is None:
+            filters["account_path"] = account
+        else:
+            beneath = budget_at(cluster, clock.now()).descendants(node_id)
+            filters["account_id__in"] = [node_id, *(node.id for node in beneath)]
+    return filters

@@ -1,0 +1,26 @@
+from celery import shared_task
+
+from budgets.models import Cluster
+from scheduler.services.contracts import follow_budget
+from scheduler.tick.requests import clear_request, request_tick
+from scheduler.tick.run import tick
+
+
+@shared_task
+def tick_all() -> None:
+    """Each cluster is a task of its own, so they spread over the workers."""
+    for cluster_id in Cluster.objects.values_list("pk", flat=True):
+        request_tick(cluster_id)
+
+
+@shared_task
+def tick_cluster(cluster_id: int) -> None:
+    clear_request(cluster_id)
+    tick(cluster_id)
+
+
+@shared_task
+def keep_house() -> None:
+    for cluster in Cluster.objects.all():
+        # A scheduled change, a loan or another cluster's edit to the tree moves no version number here.
+        follow_budget(cluster)

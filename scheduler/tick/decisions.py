@@ -1,0 +1,166 @@
+"""Turns a plan into decisions, and moves the open ones along."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from budgets.models import Cluster
+from common.clock import DAY, MINUTE
+from scheduler.engine import Plan
+from scheduler.models import Action, Decision, DecisionStatus, HostState
+from scheduler.models.workloads import hosts_of
+from scheduler.reasons import Stored, compact, service_reason, with_text
+from scheduler.services.change import Change
+from scheduler.services.hosts import wanted_action
+from scheduler.services.lifecycle import give_up
+from scheduler.tick.conflicts import Missed
+from scheduler.tick.snapshot import Snapshot
+from scheduler.tick.translate import WorkloadRow
+
+# How long a backend has to show a decision done, after any grace period.
+PATIENCE_SECONDS = 5 * MINUTE
+REPAIR_PATIENCE_SECONDS = 7 * DAY
+HOST_REASONS = {Action.DRAIN: "drain_asked", Action.REPAIR: "drained", Action.RESUME: "back_in_service"}
+
+
+def drop_dead_decisions(change: Change) -> bool:
+    """Close those that have timed out or can't be carried out. Whether there were any."""
+    enforced = change.cluster.mode == Cluster.Mode.ENFORCE
+    dropped = False
+    for decision in change.decisions():
+        if decision.closed_at is not None:  # along with an earlier one
+            continue
+        if not enforced:
+            give_up(change, decision, DecisionStatus.WITHDRAWN, "the cluster left the mode enforce")
+        elif decision.expires_at <= change.now:
+            waited = decision.status == DecisionStatus.WAITING  # no fault of its own, so no backing off
+            give_up(change, decision, DecisionStatus.WITHDRAWN if waited else DecisionStatus.EXPIRED)
+        elif lost := _lost_host(change, decision):
+            give_up(change, decision, DecisionStatus.WITHDRAWN, f"{lost} is out of service")
+        else:
+            continue
+        dropped = True
+    return dropped
+
+
+def decide_workloads(change: Change, snapshot: Snapshot, plan: Plan, missed: Missed) -> None:
+    for stop in plan.stops:
+        _stop(change, snapshot.workloads[stop.workload], stop.grace_seconds, with_text(compact(stop.reason)))
+    for resize in plan.resizes:
+        row = snapshot.workloads[resize.workload]
+        for run in _hosts_by_run(row):
+            _decide(
+                change,
+                row,
+                Action.RESIZE,
+                resize.hosts,
+                with_text(compact(resize.reason)),
+                run=run,
+                grace_seconds=resize.grace_seconds,
+                funded=row.parts[0]["funded"],
+            )
+    longest_grace = max(change.cluster.grace_seconds, change.cluster.interactive_grace_seconds)
+    for start in plan.starts:
+        decision = _decide(
+            change,
+            snapshot.workloads[start.workload],
+            Action.START,
+            start.hosts,
+            with_text(compact(start.reason)),
+            funded=start.funded,
+            victims=list(start.victims),
+        )
+        decision.status = DecisionStatus.WAITING
+        decision.expires_at += longest_grace
+    for row in snapshot.workloads.values():
+        if row.next_state and row.key not in missed.workloads:
+            code = "cancelled" if row.next_state == "cancelled" else "gang_broken"
+            _stop(change, row, change.cluster.grace_seconds, service_reason(code))
+
+
+def list_ready_starts(change: Change, snapshot: Snapshot, missed: Missed) -> None:
+    """A start is served only once its victims are gone and its hosts really have the room."""
+    waiting = [each for each in change.decisions() if each.status == DecisionStatus.WAITING]
+    if not waiting:
+        return
+    taken: Counter[str] = Counter()
+    for row in snapshot.workloads.values():
+        held = hosts_of(row.parts) if row.parts else {}
+        for decision in change.decisions_on(row.key, Action.START, Action.RESIZE):
+            if decision.status == DecisionStatus.LISTED:
+                held = Counter(held) | Counter(decision.hosts)
+        for host, gpus in held.items():
+            taken[host] += gpus
+    for start in waiting:
+        yielding = any(change.decisions_on(victim, Action.STOP, Action.RESIZE) for victim in start.victims)
+        if not yielding and all(
+            host not in missed.hosts and (not gpus or taken[host] + gpus <= snapshot.hosts[host].gpus)
+            for host, gpus in start.hosts.items()
+        ):
+            start.status, start.expires_at = DecisionStatus.LISTED, change.now + PATIENCE_SECONDS
+            change.touch_decision(start)
+            taken.update(start.hosts)
+
+
+def decide_hosts(change: Change, snapshot: Snapshot, plan: Plan, missed: Missed) -> None:
+    settled = {decision.host for decision in change.decisions_on(None)} | missed.hosts
+    empty = set(plan.drained)
+    for host in snapshot.hosts.values():
+        action = wanted_action(host, empty=host.name in empty)
+        if action and host.name not in settled and host.not_before <= change.now:
+            patience = REPAIR_PATIENCE_SECONDS if action == Action.REPAIR else PATIENCE_SECONDS
+            reason = service_reason(HOST_REASONS[action])
+            if host.drain_reason:
+                reason["note"] = host.drain_reason
+            change.decide(
+                Decision(
+                    action=action,
+                    hosts={host.name: host.gpus},
+                    reason=reason,
+                    status=DecisionStatus.LISTED,
+                    expires_at=change.now + patience,
+                )
+            )
+
+
+def _lost_host(change: Change, decision: Decision) -> str | None:
+    if decision.action != Action.START:
+        return None
+    # A listed start may be under way already; on a draining host it then runs out its protection.
+    unusable = [HostState.DOWN, *[HostState.DRAINING] * (decision.status == DecisionStatus.WAITING)]
+    hosts = change.hosts
+    return next((name for name in decision.hosts if name not in hosts or hosts[name].state in unusable), None)
+
+
+def _stop(change: Change, row: WorkloadRow, grace_seconds: int, reason: Stored) -> None:
+    for resize in change.decisions_on(row.key, Action.RESIZE):
+        change.close(resize, DecisionStatus.WITHDRAWN)
+    told = {decision.run for decision in change.decisions_on(row.key, Action.STOP)}
+    for run, hosts in _hosts_by_run(row).items():
+        if run not in told and row.not_before <= change.now:
+            _decide(change, row, Action.STOP, hosts, reason, run=run, grace_seconds=grace_seconds)
+
+
+def _hosts_by_run(row: WorkloadRow) -> dict[str, dict[str, int]]:
+    """The agents of one gang may each have started their part at another moment."""
+    runs: dict[str, dict[str, int]] = {}
+    for part in row.parts:
+        runs.setdefault(part["run"], {}).update(part["hosts"])
+    return runs
+
+
+def _decide(
+    change: Change, row: WorkloadRow, action: Action, hosts: Mapping[str, int], reason: Stored, **more: Any
+) -> Decision:
+    decision = Decision(
+        action=action,
+        workload_id=row.id,
+        hosts=dict(hosts),
+        reason=reason,
+        status=DecisionStatus.LISTED,
+        expires_at=change.now + more.get("grace_seconds", 0) + PATIENCE_SECONDS,
+        **more,
+    )
+    decision.workload_key = row.key
+    change.decide(decision)
+    return decision

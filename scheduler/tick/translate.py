@@ -1,0 +1,81 @@
+"""From rows to the facts that the engine takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from budgets.models import Cluster
+from scheduler import engine
+from scheduler.models import Action, Decision, Host, WorkloadState
+from scheduler.models.workloads import hosts_of
+
+# A Workload, or a named tuple of these fields of one, which loads in a third of the time.
+WorkloadRow = Any
+WORKLOAD_FIELDS = (
+    *("id", "key", "agent", "user", "account_id", "state", "next_state", "parts", "last_hosts"),
+    *("gpus", "min_gpus", "gpus_per_host", "eligible_hosts", "min_runtime", "resumable", "interactive"),
+    *("priority", "submitted", "queued_at", "first_started", "not_before"),
+)
+
+
+def engine_settings(cluster: Cluster) -> engine.Settings:
+    return engine.Settings(
+        policy=cluster.policy,
+        placement=cluster.placement,
+        window_seconds=cluster.window_seconds,
+        min_runtime_cap=cluster.min_runtime_cap,
+        margin_percent=cluster.margin_percent,
+        team_depth=cluster.team_depth,
+        grace_seconds=cluster.grace_seconds,
+        interactive_grace_seconds=cluster.interactive_grace_seconds,
+        starvation_seconds=cluster.starvation_seconds,
+    )
+
+
+def engine_host(host: Host) -> engine.Host:
+    return engine.Host(host.name, host.gpus, engine.HostState(host.state), host.drain_forced, host.labels)
+
+
+def engine_workload(row: WorkloadRow) -> engine.Workload:
+    return engine.Workload(
+        id=row.key,
+        account=row.parts[0]["account"] if row.parts else row.account_id,
+        user=row.user,
+        gpus=row.gpus,
+        min_runtime=row.min_runtime,
+        submitted=row.submitted,
+        sequence=row.id or 0,
+        resumable=row.resumable,
+        priority=row.priority,
+        min_gpus=row.min_gpus,
+        gpus_per_host=row.gpus_per_host,
+        eligible_hosts=None if row.eligible_hosts is None else frozenset(row.eligible_hosts),
+        interactive=row.interactive,
+        has_run=row.first_started is not None,
+        last_hosts=frozenset(row.last_hosts),
+        queued_since=row.queued_at,
+        not_before=row.not_before,
+    )
+
+
+def engine_holding(row: WorkloadRow, decisions: Sequence[Decision]) -> engine.Holding | None:
+    """What it holds or has been promised, given the open decisions on it."""
+    by_action = {decision.action: decision for decision in decisions}
+    start, resize = by_action.get(Action.START), by_action.get(Action.RESIZE)
+    if placing := start or (None if row.parts else resize):
+        return engine.Holding(
+            phase=engine.Phase.STARTING,
+            hosts=placing.hosts,
+            funded=placing.funded,
+            waits_for=frozenset(placing.victims),
+        )
+    if not row.parts:
+        return None
+    stopping = row.state == WorkloadState.STOPPING or Action.STOP in by_action
+    return engine.Holding(
+        phase=engine.Phase.STOPPING if stopping else engine.Phase.RUNNING,
+        hosts=hosts_of(row.parts),
+        funded=row.parts[0]["funded"],
+        started=min(part["started"] for part in row.parts),
+        protected_until=max(part["protected_until"] for part in row.parts),
+        resizing_to=resize.hosts if resize and not stopping else None,
+    )
