@@ -30,7 +30,16 @@ def gpus_by_host() -> serializers.DictField:
 
 def spec_of(workload: Workload) -> dict[str, Any]:
     """All that an agent needs to run a workload of our own queue."""
-    terms = ("user", "gpus", "min_gpus", "gpus_per_host", "interactive", "min_runtime", "resumable", "restarts")
+    terms = (
+        "user",
+        "gpus",
+        "min_gpus",
+        "gpus_per_host",
+        "interactive",
+        "min_runtime",
+        "resumable",
+        "restarts",
+    )
     return {
         **(workload.launch or {}),
         **{name: getattr(workload, name) for name in terms},

@@ -1,7 +1,15 @@
 from scheduler.models.decisions import Action, Decision, DecisionStatus
 from scheduler.models.hosts import Agent, Host, HostState
 from scheduler.models.status import ClusterStatus, Ordering
-from scheduler.models.workloads import ENDED_STATES, LIVE_STATES, LogChunk, Part, Starvation, Workload, WorkloadState
+from scheduler.models.workloads import (
+    ENDED_STATES,
+    LIVE_STATES,
+    LogChunk,
+    Part,
+    Starvation,
+    Workload,
+    WorkloadState,
+)
 
 __all__ = [
     "ENDED_STATES",

@@ -115,7 +115,9 @@ class Starvation(models.Model):
     reason = models.JSONField(default=dict)  # why it was waiting then
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["workload", "queued_at"], name="one_starvation_a_wait")]
+        constraints = [
+            models.UniqueConstraint(fields=["workload", "queued_at"], name="one_starvation_a_wait")
+        ]
         indexes = [models.Index(fields=["cluster", "noticed_at"])]
 
 

@@ -48,10 +48,13 @@ def still_valid(plan: Plan, snapshot: Snapshot, missed: Missed) -> Plan:
     dropped = {*missed.workloads, *(step.workload for step in evictions if is_touched(step))}
     dropped |= {start.workload for start in plan.starts if not missed.hosts.isdisjoint(start.hosts)}
     # A start falls with any of its victims, a victim with the start that it made room for, and so on.
-    while more := (
-        {start.workload for start in plan.starts if not dropped.isdisjoint(start.victims)}
-        | {step.workload for step in evictions if step.for_workload in dropped}
-    ) - dropped:
+    while (
+        more := (
+            {start.workload for start in plan.starts if not dropped.isdisjoint(start.victims)}
+            | {step.workload for step in evictions if step.for_workload in dropped}
+        )
+        - dropped
+    ):
         dropped |= more
     return replace(
         plan,

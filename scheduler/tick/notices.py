@@ -29,7 +29,7 @@ def warning_messages(snapshot: Snapshot, warnings: list[dict[str, Any]]) -> list
             snapshot,
             each["workload"],
             Kind.PREEMPTION,
-            f"is protected for only {format_duration(each['protected_until'] - snapshot.now)} more",
+            f"is protected for only {format_duration(each['protected_until'] - snapshot.now, units=1)} more",
             body="After that it may be preempted. Save your work.",
             once_for=f"warning {each['protected_until']}",
         )
@@ -77,7 +77,7 @@ def record_starvation(snapshot: Snapshot, plan: Plan, ordering: Ordering) -> lis
         )
         if row.account_id not in managers:
             managers[row.account_id] = {user.username for user in nearest_managers(row.account_id)}
-        what = f"is within its budget, but has waited {format_duration(snapshot.now - queued_at)}"
+        what = f"is within its budget, but has waited {format_duration(snapshot.now - queued_at, units=2)}"
         messages += [
             _message(snapshot, key, Kind.STARVATION, what, body=reason["text"], once_for=queued_at, to=name)
             for name in sorted({row.user, *managers[row.account_id]})

@@ -48,7 +48,9 @@ def commit(snapshot: Snapshot, plan: engine.Plan) -> bool:
 def _claim(snapshot: Snapshot) -> bool:
     """Move the tick number on, unless another tick has, or the budget or mode is no longer what we read."""
     cluster = snapshot.cluster
-    unchanged = Cluster.objects.filter(pk=cluster.pk, budget_version=cluster.budget_version, mode=cluster.mode)
+    unchanged = Cluster.objects.filter(
+        pk=cluster.pk, budget_version=cluster.budget_version, mode=cluster.mode
+    )
     row = ClusterStatus.objects.filter(cluster__in=unchanged, tick=snapshot.status.tick)
     return bool(row.update(tick=F("tick") + 1))
 

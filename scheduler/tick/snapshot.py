@@ -53,7 +53,9 @@ def read_snapshot(cluster: Cluster, now: int) -> Snapshot:
     decisions = defaultdict(list)
     for decision in Decision.objects.filter(cluster=cluster).open():
         decisions[decision.workload_id].append(decision)
-    rows = Workload.objects.filter(cluster=cluster, state__in=ASKING).values_list(*WORKLOAD_FIELDS, named=True)
+    rows = Workload.objects.filter(cluster=cluster, state__in=ASKING).values_list(
+        *WORKLOAD_FIELDS, named=True
+    )
     workloads: dict[str, WorkloadRow] = {row.key: row for row in rows}
 
     shown = [engine_host(host) for host in hosts.values() if host.name not in silent]
