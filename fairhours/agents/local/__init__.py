@@ -1,0 +1,1 @@
+"""The agent for a plain GPU machine: it runs the commands that are submitted to the service."""

@@ -1,0 +1,183 @@
+"""The process that watches over one run, and outlives the agent.
+
+It starts the command as its user, keeps the output, runs the hooks, sees a stop through to its end
+and writes down how the run ended. It never opens a path that the user gave.
+"""
+
+import ctypes
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from common.clock import to_rfc3339
+from fairhours.agents.local.folder import Exit, Launch, RunFolder
+
+PR_SET_CHILD_SUBREAPER = 36
+POLL_SECONDS = 0.1
+LEFTOVER_SECONDS = 5  # for what a command leaves behind, and for a run whose host is shutting down
+SAVE_SHARE = 0.9  # of the grace period; the rest is for SIGTERM
+CANNOT_START = 126
+
+# Popen's own `cwd` would enter the folder before it gives up root.
+ENTER_AND_RUN = ["/bin/sh", "-c", f'cd -- "$1" || exit {CANNOT_START}; shift; exec "$@"', "fairhours"]
+
+
+class Keeper:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._launch: Launch = folder.read("launch")
+        self._pipe, self._pipe_input = os.pipe()
+        self._children: dict[int, tuple[str, subprocess.Popen[bytes]]] = {}
+        self._statuses: dict[str, int] = {}
+        self._alone = False
+        self._shutting_down = False
+        self._beaten = 0.0
+
+    def keep(self) -> Exit:
+        # Orphans become our children, so no process can slip away by detaching itself.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        signal.signal(signal.SIGTERM, self._note_shutdown)
+        if greeting := self._launch.get("greeting"):
+            self._folder.output.say(greeting)
+        if identity := self._launch["identity"]:
+            os.fchown(self._pipe, identity["user"], identity["group"])  # or /dev/stdout would be refused
+        self._pid = self._spawn("command", self._launch["command"], {})
+        self._run_hook("restore")
+        stop = self._watch()
+        if stop:
+            self._folder.output.say(f"Stopping. {stop['why']}")
+            self._save(stop["kill_at"])
+            self._end_all(stop["kill_at"])
+        else:
+            self._wait(lambda: self._alone, time.time() + 0.5)  # a `tee` may still be writing
+            self._end_all(time.time() + LEFTOVER_SECONDS)
+        while self._copy_output(0):
+            pass
+        status = self._statuses.get("command", CANNOT_START)
+        cut_short = self._shutting_down and not stop
+        return Exit(ended=int(time.time()), status=None if cut_short else status, stopped=bool(stop))
+
+    def _watch(self) -> dict[str, Any] | None:
+        """Until the command ends, or the agent asks for a stop, which is returned."""
+        warned = False
+        while self._is_running("command") and not self._shutting_down:
+            if stop := self._folder.read("stop"):
+                return stop
+            if not warned and (warning := self._folder.read("warning")):
+                warned = True
+                until = to_rfc3339(warning["protected_until"])
+                self._folder.output.say(f"Protection ends at {until}; after that this run may be stopped.")
+                self._run_hook("warn", FAIRHOURS_PROTECTED_UNTIL=until)
+            self._step()
+        return None
+
+    def _save(self, kill_at: float) -> None:
+        # Saving a session that is only half restored would overwrite its good state.
+        if not self._is_running("restore") and self._folder.read("stop")["outcome"] != "cancelled":
+            now = time.time()
+            self._run_hook("save")
+            if not self._wait(lambda: not self._is_running("save"), now + (kill_at - now) * SAVE_SHARE):
+                self._folder.output.say("The save hook ran out of time.")
+
+    def _end_all(self, kill_at: float) -> None:
+        """SIGTERM goes to our children's groups, so a launcher such as torchrun can pass it on itself."""
+        told: set[int] = set()
+        while not self._alone and time.time() < kill_at:
+            for child in psutil.Process().children():
+                with suppress(ProcessLookupError):
+                    if (group := os.getpgid(child.pid)) not in told:
+                        told.add(group)
+                        os.killpg(group, signal.SIGTERM)
+            self._wait(lambda: self._alone, min(kill_at, time.time() + 1))
+        if self._is_running("command"):
+            self._folder.output.say("The grace period is over; killing it.")
+        while not self._alone:
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    process.kill()
+            self._step()
+
+    def _run_hook(self, name: str, **variables: str) -> None:
+        if self._pid and (hook := self._launch["hooks"].get(name)):
+            self._spawn(name, ["/bin/sh", "-c", hook], {"FAIRHOURS_PID": str(self._pid), **variables})
+
+    def _spawn(self, name: str, command: list[str], variables: dict[str, str]) -> int | None:
+        identity: dict[str, Any] = dict(self._launch["identity"] or {})
+        try:
+            child = subprocess.Popen(
+                [*ENTER_AND_RUN, self._launch["directory"], *command],
+                env=self._launch["environment"] | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=self._pipe_input,
+                stderr=self._pipe_input,
+                start_new_session=True,
+                **identity,
+            )
+        except (OSError, ValueError) as error:
+            self._folder.output.say(f"Cannot start the {name}: {error}")
+            return None
+        self._children[child.pid] = (name, child)
+        return child.pid
+
+    def _is_running(self, name: str) -> bool:
+        return any(name == running for running, _ in self._children.values())
+
+    def _wait(self, condition: Callable[[], bool], deadline: float) -> bool:
+        while not condition() and time.time() < deadline:
+            self._step()
+        return condition()
+
+    def _step(self) -> None:
+        self._copy_output(POLL_SECONDS)
+        self._reap()
+        if time.monotonic() > self._beaten + 1:
+            self._beaten = time.monotonic()
+            with suppress(OSError):
+                self._folder.beat()
+
+    def _copy_output(self, timeout: float) -> bool:
+        ready, _, _ = select.select([self._pipe], [], [], timeout)
+        if ready:
+            self._folder.output.append(os.read(self._pipe, 2**16))
+        return bool(ready)
+
+    def _reap(self) -> None:
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self._children:
+                    name, child = self._children.pop(ended[0])
+                    child.returncode = code = os.waitstatus_to_exitcode(ended[1])
+                    self._statuses[name] = status = code if code >= 0 else 128 - code  # as shells count
+                    if status and name != "command":
+                        self._folder.output.say(f"The {name} hook ended with status {status}.")
+        except ChildProcessError:
+            self._alone = True
+
+    def _note_shutdown(self, *_: object) -> None:
+        self._shutting_down = True
+
+
+def main(folder: RunFolder) -> None:
+    os.chdir("/")
+    folder.beat()
+    if os.fork():
+        os._exit(0)
+    ending = Keeper(folder).keep()
+    while True:
+        try:
+            return folder.write("exit", ending)
+        except OSError:
+            time.sleep(1)  # a full disk must not turn a finished run into one that is run again
+
+
+if __name__ == "__main__":
+    main(RunFolder(Path(sys.argv[1])))

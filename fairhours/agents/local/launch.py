@@ -1,0 +1,81 @@
+"""From a submitted workload to the process that runs it: its user, folder and environment."""
+
+import os
+import secrets
+import zlib
+from pathlib import Path
+
+from fairhours.agents.local.folder import MARK, Identity, Launch
+from fairhours.agents.local.parts import Assignment
+from fairhours.agents.local.settings import Settings
+
+BASE_ENVIRONMENT = {
+    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LANG": "C.UTF-8",
+    "PYTHONUNBUFFERED": "1",  # or `fairhours logs` would lag by kilobytes
+}
+MASTER_PORTS = range(20_000, 30_000)  # below those that Linux hands out by itself
+
+
+def workload_launch(assignment: Assignment, settings: Settings) -> Launch:
+    """Raises BackendError if the submitter has no Unix user here."""
+    spec = assignment.spec
+    user = settings.unix_user(spec["user"])
+    hooks = dict(spec.get("hooks") or {})
+    launch = Launch(
+        command=shell(spec["command"]) if isinstance(spec["command"], str) else spec["command"],
+        directory=spec.get("directory") or (user.home if Path(user.home).is_dir() else "/"),
+        environment={
+            **BASE_ENVIRONMENT,
+            "HOME": user.home, "USER": user.name, "LOGNAME": user.name, "SHELL": user.shell,
+            **(spec.get("environment") or {}),
+            **_torchrun_variables(assignment, settings),
+            # NVML numbers GPUs by bus, while CUDA by default puts the fastest first.
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+            "CUDA_VISIBLE_DEVICES": ",".join(map(str, assignment.devices)),
+            "FAIRHOURS_WORKLOAD": assignment.workload,
+            "FAIRHOURS_HOST": assignment.host,
+            "FAIRHOURS_RESTARTS": str(spec["restarts"]),
+            MARK: secrets.token_hex(16),
+        },
+        hooks=hooks,
+        identity=None if os.geteuid() else Identity(user=user.uid, group=user.gid, extra_groups=user.groups),
+    )
+    if spec["restarts"] or assignment.resized:
+        launch["greeting"] = f"Resumed on {assignment.host} with {len(assignment.devices)} GPUs."
+    else:
+        hooks.pop("restore", None)
+    return launch
+
+
+def repair_launch(hook: str, host: str, reason: str) -> Launch:
+    """The hook is the admin's own, so it runs as the agent does, though without the token."""
+    variables = {"FAIRHOURS_HOST": host, "FAIRHOURS_REASON": reason, MARK: secrets.token_hex(16)}
+    environment = {**BASE_ENVIRONMENT, "HOME": str(Path.home()), **variables}
+    return Launch(command=shell(hook), directory="/", environment=environment, hooks={}, identity=None)
+
+
+def shell(script: str) -> list[str]:
+    return ["/bin/sh", "-c", script]
+
+
+def _torchrun_variables(assignment: Assignment, settings: Settings) -> dict[str, str]:
+    """Every host of a gang works these out alone, and all must agree."""
+    layout = assignment.layout
+    hosts = sorted(layout)
+    rank = hosts.index(assignment.host)
+    # A new port for each layout, so that a host that joins does not meet the old processes.
+    seed = zlib.crc32(f"{assignment.attempt} {sorted(layout.items())}".encode())
+    options = {
+        "MASTER_ADDR": settings.addresses.get(hosts[0], hosts[0]) if len(hosts) > 1 else "127.0.0.1",
+        "MASTER_PORT": MASTER_PORTS[seed % len(MASTER_PORTS)],
+        "NNODES": len(hosts),
+        "NODE_RANK": rank,
+        "NPROC_PER_NODE": max(len(assignment.devices), 1),
+    }
+    # torchrun reads PET_X wherever its option --x is not given.
+    variables = options | {f"PET_{name}": value for name, value in options.items()}
+    if len(hosts) > 1:
+        # On one host, these would make libraries wait for processes that nobody starts.
+        variables |= {"WORLD_SIZE": sum(layout.values()), "RANK": sum(layout[host] for host in hosts[:rank])}
+    return {name: str(value) for name, value in variables.items()}

@@ -1,0 +1,170 @@
+"""This host's part of each run, and what the service is told about it."""
+
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+from urllib.parse import quote
+
+from common.clock import WEEK
+from fairhours.agents import wire
+from fairhours.agents.backend import Outcome, Run, Workload, WorkloadState
+from fairhours.agents.local.folder import Exit, RunFolder
+from fairhours.agents.local.gpus import Reading
+from fairhours.agents.local.protection import make_private_folder
+
+Spec = dict[str, Any]
+
+KEEP_SECONDS = WEEK
+
+
+def attempt_name(workload: str, spec: Spec) -> str:
+    """Names one stay in the queue, from which a workload may be started only once.
+
+    The time of submission tells apart workloads that got one id from two databases.
+    """
+    return f"{quote(workload, safe='')}@{wire.to_moment(spec['submitted'])}@{spec['restarts']}"
+
+
+def describe(workload: str, spec: Spec, state: WorkloadState) -> Workload:
+    submitted = wire.to_moment(spec["submitted"])
+    return Workload(workload, spec["user"], spec["account"], spec["gpus"], state, submitted)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    workload: str
+    spec: Spec
+    layout: dict[str, int]  # GPUs on each host of the gang
+    host: str
+    devices: list[int]
+    started: int
+    resized: bool
+
+    @property
+    def attempt(self) -> str:
+        return attempt_name(self.workload, self.spec)
+
+
+class Stop(TypedDict):
+    outcome: Outcome
+    why: str
+    kill_at: float
+    layout: NotRequired[dict[str, int]]  # after a resize
+
+
+@dataclass
+class Progress:
+    uploaded: int = 0
+    acknowledged: bool = False
+    gpu_fault: str | None = None
+    refusal: str | None = None  # why the command was not started
+
+
+class Part:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.assignment = Assignment(**folder.read("assignment"))
+        self.progress = Progress(**(folder.read("progress") or {}))
+        self.stop: Stop | None = folder.read("stop")
+        self.exit: Exit | None = folder.read("exit")
+        self._utilisation: float | None = None
+
+    def look(self, reading: Reading) -> None:
+        if self.exit:
+            return
+        devices = self.assignment.devices
+        if not self.progress.gpu_fault and (faulty := sorted(reading.faults.keys() & devices)):
+            self.progress.gpu_fault = f"GPU {faulty[0]}: {reading.faults[faulty[0]]}"
+            self.save_progress()
+        self.exit = self.folder.exit()
+        busy = [reading.utilisation[device] for device in devices if device in reading.utilisation]
+        self._utilisation = round(sum(busy) / len(busy), 3) if busy and not self.exit else None
+
+    def ask_to_stop(self, stop: Stop) -> None:
+        self.folder.write("stop", stop)
+        self.stop = stop
+
+    def save_progress(self) -> None:
+        self.folder.write("progress", asdict(self.progress))
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """A command that exits with 0 when told to stop has saved its work, not finished it."""
+        if not self.exit:
+            return None
+        if self.stop and self.exit["status"] == 0 and not self.exit["stopped"]:
+            return "finished"
+        # A gang's part may crash a moment before its own stop, because its peers got theirs first.
+        if self.stop:
+            return self.stop["outcome"]
+        return "finished" if self.exit["status"] == 0 else "failed"
+
+    def as_run(self) -> Run:
+        started, hosts = self.assignment.started, {self.assignment.host: len(self.assignment.devices)}
+        return Run(started, hosts, max(started, self.exit["ended"]) if self.exit else None, self.outcome)
+
+    def as_workload(self) -> Workload:
+        """The workload as it stands, if this is its latest part here."""
+        state, note = self._state_and_note()
+        workload = describe(self.assignment.workload, self.assignment.spec, state)
+        workload.note, workload.utilisation = note, self._utilisation
+        if self.exit and state in ("finished", "failed"):
+            workload.exit_status = self.exit["status"]
+        return workload
+
+    def _state_and_note(self) -> tuple[WorkloadState, str | None]:
+        host, outcome = self.assignment.host, self.outcome
+        if not self.exit:
+            return "stopping" if self.stop else "running", None
+        if outcome == "finished" or outcome == "cancelled":
+            return outcome, None
+        if outcome == "resized":
+            return "running", None  # on the gang's other hosts
+        if self.stop:
+            return "queued", None
+        if self.exit["status"] is None:
+            return "queued", f"A run was cut short on {host}, as by a restart of the host."
+        if self.progress.refusal:
+            return "failed", f"Not started on {host}. {self.progress.refusal}"
+        if self.progress.gpu_fault:
+            return "queued", f"A run failed on a faulty GPU of {host} ({self.progress.gpu_fault})."
+        return "failed", f"The command ended with status {self.exit['status']} on {host}."
+
+
+class Parts:
+    """Those in `runs/` are live, or the service has yet to hear all of them. Then they go to `ended/`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._runs, self._ended = make_private_folder(folder / "runs"), make_private_folder(folder / "ended")
+        self.open: list[Part] = []
+        for run_folder in map(RunFolder, list(self._runs.iterdir())):
+            if run_folder.never_began():
+                run_folder.remove()  # its decision is still listed, and will start it
+            else:
+                self.open.append(Part(run_folder))
+        self.open.sort(key=lambda part: part.assignment.started)
+
+    def live(self, workload: str | None = None) -> list[Part]:
+        return [part for part in self.open if not part.exit and workload in (None, part.assignment.workload)]
+
+    def history(self, workload: str) -> list[Part]:
+        """Every part of the workload that this host remembers, oldest first."""
+        closed = [Part(RunFolder(path)) for path in self._ended.glob(f"{quote(workload, safe='')}@*")]
+        parts = closed + [part for part in self.open if part.assignment.workload == workload]
+        return sorted(parts, key=lambda part: part.assignment.started)
+
+    def new_folder(self, assignment: Assignment) -> RunFolder:
+        folder = RunFolder(self._runs / f"{assignment.attempt}@{assignment.started}")
+        folder.path.mkdir()
+        folder.write("assignment", asdict(assignment))
+        return folder
+
+    def close(self, part: Part) -> None:
+        part.folder.path.rename(self._ended / part.folder.path.name)
+        self.open.remove(part)
+
+    def forget_old(self) -> None:
+        for path in self._ended.iterdir():
+            if path.stat().st_mtime < time.time() - KEEP_SECONDS:
+                RunFolder(path).remove()

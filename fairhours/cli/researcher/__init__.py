@@ -1,0 +1,14 @@
+"""The commands for researchers. They reach the service through fairhours.client alone."""
+
+import typer
+
+from fairhours.cli.researcher import balance, logs, submit, workloads
+
+PANEL = "For researchers"
+
+app = typer.Typer()
+app.command(rich_help_panel=PANEL)(balance.balance)
+# Options after the command's first word are the command's own.
+app.command(rich_help_panel=PANEL, context_settings={"allow_interspersed_args": False})(submit.submit)
+for command in (workloads.queue, workloads.why, workloads.cancel, logs.logs):
+    app.command(rich_help_panel=PANEL)(command)

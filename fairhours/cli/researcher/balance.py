@@ -1,0 +1,40 @@
+from typing import Any
+
+from fairhours.cli.researcher.connection import ClusterOption, JsonOption, connect
+from fairhours.cli.researcher.display import print_json, print_table, say, time_and_distance
+
+AMOUNTS = {
+    "Allocated": "allocated",
+    "Delivered": "delivered",
+    "Remaining": "remaining",
+    "Unallocated": "unallocated",
+}
+
+
+def balance(cluster: ClusterOption = None, as_json: JsonOption = False) -> None:
+    """Show the GPU-hours of your accounts over the lookback window."""
+    with connect() as client:
+        rows: list[Any] = [row for row in client.allocations() if cluster in (None, row["cluster"])]
+        if cluster and not rows:
+            client.budget(cluster)  # so that a mistyped name is not taken for a cluster without a share
+    if as_json:
+        return print_json({"allocations": rows})
+    if not rows:
+        return say("You have no account here, so your work runs unallocated. A manager can add you.")
+    print_table(
+        ["Cluster", "Account", *AMOUNTS],
+        ([row["cluster"], row["path"], *(f"{row[key]:,.1f}" for key in AMOUNTS.values())] for row in rows),
+        numbers=list(AMOUNTS),
+    )
+    say()
+    say("In GPU-hours. Unallocated time is free, and hours come back as the window slides.")
+    for row in rows:
+        if row["remaining"] < 0:
+            say(
+                f"{row['path']} is over its allocation on {row['cluster']}: its work runs, but after others'."
+            )
+            if row["within_allocation_at"]:
+                say(
+                    f"  With no more use, it is within it at {time_and_distance(row['within_allocation_at'])}."
+                )
+    return None

@@ -1,0 +1,77 @@
+"""Output for people. Other people's text passes through here, and must never steer the terminal."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+import typer
+
+from common import clock
+from common.durations import format_duration
+
+# Control characters, and the marks that reorder a line.
+_STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+PIPED_WIDTH = 10_000  # no wrapping, so that grep sees a row whole
+
+
+def harmless(text: str, keep: str = "") -> str:
+    """Colours are dropped, and other control characters are spelled out, but for those in `keep`."""
+    spelled = _STEERING.sub(
+        lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], _COLOUR.sub("", text)
+    )
+    encoding = sys.stdout.encoding or "utf-8"
+    return spelled.encode(encoding, "replace").decode(encoding)
+
+
+def say(text: str = "") -> None:
+    typer.echo(harmless(text))
+
+
+def tell(text: str) -> None:
+    """On standard error, out of the way of a script."""
+    typer.echo(harmless(text), err=True)
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    typer.echo(json.dumps(value, indent=indent))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: Sequence[str]) -> None:
+    """The columns named in `numbers` are set to the right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, padding=(0, 1))
+    for heading in headings:
+        table.add_column(heading, justify="right" if heading in numbers else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(harmless(str(cell))) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else PIPED_WIDTH)
+    with console.capture() as captured:
+        console.print(table)
+    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def local_time(moment: str) -> str:
+    return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def seconds_until(moment: str) -> int:
+    return clock.from_rfc3339(moment) - clock.now()
+
+
+def roughly(seconds: int) -> str:
+    return format_duration(max(seconds, 0), units=2)
+
+
+def time_and_distance(moment: str) -> str:
+    ahead = seconds_until(moment)
+    return f"{local_time(moment)} ({f'in {roughly(ahead)}' if ahead > 0 else f'{roughly(-ahead)} ago'})"
+
+
+def hosts_text(hosts: Mapping[str, int]) -> str:
+    return " ".join(f"{name}:{gpus}" for name, gpus in sorted(hosts.items()))

@@ -1,0 +1,182 @@
+"""`fairhours queue`, `why` and `cancel`."""
+
+import shlex
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from common.durations import format_duration
+from fairhours.cli.researcher.connection import (
+    ClusterOption,
+    JsonOption,
+    WorkloadArgument,
+    choose_cluster,
+    complain,
+    complete_account,
+    complete_workload,
+    connect,
+)
+from fairhours.cli.researcher.display import (
+    hosts_text,
+    local_time,
+    print_json,
+    print_table,
+    roughly,
+    say,
+    seconds_until,
+    time_and_distance,
+)
+
+Json = dict[str, Any]
+
+LIVE_STATES = ("running", "stopping", "queued", "held")
+ENDED_STATES = ("finished", "failed", "cancelled")
+MOST_ENDED = 50
+
+
+def queue(
+    mine: Annotated[bool, typer.Option("--mine", "-m", help="Only your own.")] = False,
+    user: Annotated[str | None, typer.Option("--user", "-u", help="Only this user's.")] = None,
+    account: Annotated[
+        str | None,
+        typer.Option("--account", "-a", autocompletion=complete_account, help="Only those under this node."),
+    ] = None,
+    ended: Annotated[
+        bool, typer.Option("--ended", help=f"List the newest {MOST_ENDED} that have ended instead.")
+    ] = False,
+    cluster: ClusterOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List what runs, and what waits in the order in which it is considered."""
+    with connect() as client:
+        cluster = choose_cluster(client, cluster)
+        found = client.workloads(
+            cluster,
+            state=",".join(ENDED_STATES if ended else LIVE_STATES),
+            user=client.me()["username"] if mine else user,
+            account=account,
+        )
+        rows = list(islice(found, MOST_ENDED)) if ended else sorted(found, key=_place_in_list)
+    if as_json:
+        print_json({"workloads": rows})
+    elif rows:
+        headings = ["ID", "State", "Rank", "User", "Account", "GPUs", "Age", "Now"]
+        print_table(headings, map(_table_row, rows), numbers=["Rank", "GPUs", "Age"])
+    else:
+        say(f"No workloads to list on {cluster}.")
+
+
+def why(workload: WorkloadArgument, cluster: ClusterOption = None, as_json: JsonOption = False) -> None:
+    """Explain why a workload waits, and why it was started or stopped."""
+    with connect() as client:
+        found = client.workload(choose_cluster(client, cluster), workload)
+    if as_json:
+        print_json(found)
+        return
+    for line in _explanation(found):
+        say(line)
+    if events := sorted(_events(found), key=lambda event: event[:2]):
+        say()
+        print_table(["When", "What"], ((local_time(moment), text) for moment, _, text in events), numbers=[])
+
+
+def cancel(
+    workloads: Annotated[
+        list[str], typer.Argument(metavar="ID...", autocompletion=complete_workload, help="Their ids.")
+    ],
+    cluster: ClusterOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Cancel submitted workloads. A running one is signalled first, and has its grace period."""
+    from fairhours.client import Refused
+
+    cancelled, exit_code = [], 0
+    with connect() as client:
+        cluster = choose_cluster(client, cluster)
+        for workload in workloads:
+            try:
+                cancelled.append(client.cancel(cluster, workload))
+            except Refused as refusal:
+                exit_code = complain(refusal)
+            else:
+                if not as_json:
+                    say(f"{workload} is {cancelled[-1]['state']}.")
+    if as_json:
+        print_json({"workloads": cancelled})
+    raise typer.Exit(exit_code)
+
+
+def _place_in_list(workload: Json) -> tuple[int, bool, int, str]:
+    rank = workload["rank"]
+    return LIVE_STATES.index(workload["state"]), rank is None, rank or 0, workload["submitted"]
+
+
+def _table_row(workload: Json) -> list[object]:
+    rank = "" if workload["rank"] is None else workload["rank"]
+    gpus = sum(workload["hosts"].values()) or workload["gpus"]
+    age = roughly(-seconds_until(workload["submitted"]))
+    names = [workload[key] for key in ("user", "account")]
+    return [workload["id"], workload["state"], rank, *names, gpus, age, _in_short(workload)]
+
+
+def _in_short(workload: Json) -> str:
+    if workload["hosts"]:
+        return f"{_protection(workload)}, on {hosts_text(workload['hosts'])}"
+    if workload["start_by"]:
+        return f"starts within {roughly(seconds_until(workload['start_by']))}"
+    return workload["reason"]["text"] if workload["reason"] else workload["note"]
+
+
+def _protection(workload: Json) -> str:
+    if not any(workload["hosts"].values()):
+        return "without GPUs"
+    if not workload["funded"]:
+        return "unallocated"
+    left = seconds_until(workload["protected_until"])
+    return f"protected for {roughly(left)}" if left > 0 else "interruptible"
+
+
+def _explanation(workload: Json) -> Iterator[str]:
+    rank = "" if workload["rank"] is None else f", at rank {workload['rank']}"
+    where = f": {_in_short(workload)}" if workload["hosts"] else ""
+    yield f"{workload['id']} is {workload['state']}{rank}{where}."
+    if reason := workload["reason"]:
+        yield reason["text"]
+        for key, label in (("protected_until", "That protection ends"), ("not_before", "The next try is")):
+            if reason.get(key):
+                yield f"{label} at {time_and_distance(reason[key])}."
+    if workload["start_by"]:
+        yield f"It starts by {time_and_distance(workload['start_by'])}."
+    if workload["note"]:
+        yield workload["note"]
+    yield ""
+    gpus = f"{workload['min_gpus']} to {workload['gpus']}" if workload["min_gpus"] else workload["gpus"]
+    facts = {
+        "User": workload["user"],
+        "Account": f"{workload['account'] or 'none'} ({'funded' if workload['funded'] else 'unallocated'})",
+        "GPUs": gpus,
+        "Minimum runtime": format_duration(workload["min_runtime"]),
+        "Submitted": time_and_distance(workload["submitted"]),
+    }
+    if spec := workload.get("spec"):
+        command = spec["command"]
+        facts["Command"] = command if isinstance(command, str) else shlex.join(command)
+        facts["Folder"] = spec["directory"] or "the user's home"
+    for label, fact in facts.items():
+        yield f"{label:<17}{fact}"
+
+
+def _events(workload: Json) -> Iterator[tuple[str, int, str]]:
+    """When, the order within one second, and what."""
+    for decision in workload["decisions"]:
+        fate = "" if decision["status"] == "done" else f" ({decision['status']})"
+        said = f"Decided to {decision['action']} it{fate}. {decision['reason']['text']} {decision['error']}"
+        yield decision["made_at"], 0, said.strip()
+    for run in workload["runs"]:
+        hosts = hosts_text(run["hosts"])
+        yield run["started"], 2, f"Started on {hosts}."
+        if run["ended"]:
+            order = 1 if run["ended"] > run["started"] else 3
+            yield run["ended"], order, f"Ended on {hosts}: {run['outcome']}."
