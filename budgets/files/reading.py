@@ -9,7 +9,7 @@ from budgets.files.amounts import Entry, Shares, from_hours, from_percents, from
 from budgets.files.columns import LAYOUT, LEVELS, PERCENT, WEIGHT, units_among
 from budgets.tree import PERSON, BudgetRow
 from common.errors import Refused
-from common.tables.cells import Skipped, at_line, keyword, quoted, read_number
+from common.tables.cells import Skipped, at_line, clean, keyword, quoted, read_number
 from common.tables.reading import Table, names_a_total, read_table
 from common.tables.source import TREE_LIMITS, Source
 
@@ -41,6 +41,11 @@ def read_budget(content: bytes, *, standing: Mapping[str, Fraction] | None = Non
     entries = list(_by_path(rows, reader) if "path" in table.columns else _by_level(rows, table, reader))
     if not entries:
         raise Refused("The file has a header but no nodes.")
+    # A name that was made with an odd space or an invisible letter in it is still the same name.
+    spellings = {clean(path): path for path in standing or ()}
+    for entry in entries:
+        if standing and entry.path not in standing:
+            entry.path = spellings.get(entry.path, entry.path)
     shares: Shares
     if unit == PERCENT:
         shares = from_percents(entries, standing or {}, table.notes)

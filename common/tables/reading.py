@@ -83,13 +83,13 @@ def read_table(source: Source, layout: Layout) -> Table:
     return _table(_text_records(lines, delimiter, line), above, layout, delimiter, source.notes())
 
 
-def count_known_columns(source: Source, layout: Layout) -> int:
-    """How well the likeliest header fits this layout, to tell one kind of table from another."""
+def known_columns(source: Source, *layouts: Layout) -> list[set[str]]:
+    """What the likeliest header has of each layout, to tell one kind of table from another."""
     if source.is_workbook:
         rows = [cells for sheet in read_sheets(source).values() for _, cells in sheet[:HEADER_WITHIN]]
     else:
         rows = [cells for cells, _, _ in _split_each_way(source.first_lines(HEADER_WITHIN))]
-    return max((len(layout.columns_in(cells)) for cells in rows), default=0)
+    return [max(map(layout.columns_in, rows), key=len, default=set()) for layout in layouts]
 
 
 def _split_each_way(lines: list[str]) -> Iterator[tuple[list[str], int, str]]:

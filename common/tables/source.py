@@ -4,7 +4,7 @@ import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,10 +57,12 @@ codecs.register_error("windows-1252", _read_as_windows_1252)
 class Source:
     """A file on disk or in memory. It is streamed, and may be read more than once."""
 
-    def __init__(self, content: bytes | Path | str, limits: Limits) -> None:
+    def __init__(
+        self, content: bytes | Path | str, limits: Limits, progress: Callable[[float], None] | None = None
+    ) -> None:
         self.content = content if isinstance(content, bytes) else Path(content)
         self.limits = limits
-        self._reading: IO[bytes] | None = None
+        self._progress = progress
         with self.open() as file:
             self._magic = file.read(4)
             self.size = file.seek(0, io.SEEK_END)
@@ -79,11 +81,6 @@ class Source:
     def is_workbook(self) -> bool:
         return self._magic == ZIP
 
-    @property
-    def fraction_read(self) -> float:
-        file = self._reading
-        return file.tell() / max(self.size, 1) if file and not file.closed else 1.0
-
     def open(self) -> IO[bytes]:
         if isinstance(self.content, bytes):
             return io.BytesIO(self.content)
@@ -98,18 +95,16 @@ class Source:
             raise Refused(f"Can't read {self.content!s}: {error.strerror}.") from error
 
     @contextmanager
-    def _unpacked(self) -> Iterator[IO[bytes]]:
-        with self.open() as file:
-            self._reading = file
-            try:
-                yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if self._magic.startswith(GZIP) else file
-            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-                raise Refused("The gzip file is damaged or cut short. Make it again.") from error
+    def _unpacked(self, file: IO[bytes]) -> Iterator[IO[bytes]]:
+        try:
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if self._magic.startswith(GZIP) else file
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise Refused("The gzip file is damaged or cut short. Make it again.") from error
 
     @cached_property
     def _head(self) -> bytes:
-        with self._unpacked() as file:
-            return file.read(HEAD_BYTES)
+        with self.open() as file, self._unpacked(file) as content:
+            return content.read(HEAD_BYTES)
 
     @cached_property
     def _encoding(self) -> str:
@@ -134,8 +129,8 @@ class Source:
         """Each line, ending in a plain newline whatever the file uses."""
         errors = "windows-1252" if self._encoding == "utf-8-sig" else "replace"
         limits, length, number = self.limits, 0, 0
-        with self._unpacked() as file:
-            text = io.TextIOWrapper(file, self._encoding, errors)
+        with self.open() as file, self._unpacked(file) as content:
+            text = io.TextIOWrapper(content, self._encoding, errors)
             while line := text.readline(LONGEST_LINE):
                 number += 1
                 length += len(line)
@@ -144,6 +139,8 @@ class Source:
                 if number > limits.rows or length > limits.unpacked_bytes:
                     limits.check_rows(number)
                     limits.check_unpacked(length)
+                if not number % 4096 and self._progress:
+                    self._progress(file.tell() / self.size)
                 yield line
 
     def first_lines(self, count: int) -> list[str]:

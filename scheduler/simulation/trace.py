@@ -41,6 +41,7 @@ class Trace:
     lines: dict[str, int]  # by workload id
     skipped: list[Skipped]
     notes: list[str]
+    has_starts: bool
 
 
 COLUMNS = [column.name for column in fields(TraceWorkload)]
@@ -76,7 +77,7 @@ def parse_trace(source: Source) -> Trace:
     sample = list(islice(rows, 1000))
     mark = table.decimal_mark([row[column] for _, row in sample for column in _TIMES if column in row])
     readers = {column: _reader(column, mark) for column in table.columns}
-    trace = Trace([], {}, table.skipped, table.notes)
+    trace = Trace([], {}, table.skipped, table.notes, has_starts="started" in table.columns)
     for line, row in chain(sample, rows):
         if not row["account"] and (names_a_total(row["id"]) or not (row["id"] or row["submitted"])):
             trace.skipped.append(Skipped(line, "a totals row"))

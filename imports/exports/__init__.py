@@ -1,0 +1,1 @@
+"""The tree, usage and history as files."""

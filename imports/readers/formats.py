@@ -1,0 +1,75 @@
+"""Tells what a file is from what it holds. Its name is never looked at."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from budgets.files import BudgetFile
+from budgets.files.columns import LAYOUT as BUDGET_LAYOUT
+from common.errors import Refused
+from common.tables.cells import clean
+from common.tables.reading import known_columns
+from common.tables.source import SACCT_LIMITS, TRACE_LIMITS, TREE_LIMITS, Limits, Source
+from imports.readers import kueue, sacct, sacctmgr_dump, slurm_listings
+from imports.readers.slurm_tables import find_shape
+from scheduler.simulation import trace
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    label: str
+    limits: Limits = TREE_LIMITS
+    is_history: bool = False
+    read_tree: Callable[[Source], BudgetFile] | None = None  # for other programs' trees
+
+
+TABLE = Format("csv", "a tree as CSV or TSV")
+EXCEL = Format("excel", "a tree in an Excel workbook")
+DUMP = Format("sacctmgr-dump", "a tree from sacctmgr dump", read_tree=sacctmgr_dump.read_dump)
+ASSOC = Format("sacctmgr-assoc", "a tree from sacctmgr show assoc", read_tree=slurm_listings.read_assoc)
+SSHARE = Format("sshare", "a tree from sshare", read_tree=slurm_listings.read_sshare)
+KUEUE = Format("kueue", "a tree from Kueue", read_tree=kueue.read_kueue)
+SACCT = Format("sacct", "history from sacct", SACCT_LIMITS, is_history=True)
+TRACE = Format("trace", "history as a trace", TRACE_LIMITS, is_history=True)
+FORMATS = {each.name: each for each in (TABLE, EXCEL, DUMP, ASSOC, SSHARE, KUEUE, SACCT, TRACE)}
+
+_KUBERNETES = re.compile(r'[-\s{]*"?(apiVersion"?\s*:|kind"?\s*:\s*["\']?(ClusterQueue|Cohort|\w*List)\b)')
+_JOB_ROW = re.compile(r"\s*\d[\w.+\[\]%,-]*\|.*\|.*\|")
+_ONLY_IN_ASSOC = {"cluster", "partition", "parname", "parentname", "qos", "grptres", "fairshare"}
+
+
+def recognise(source: Source, *, has_columns: bool = False) -> Format:
+    """`has_columns`: the user has named the columns, as for sacct's output with no header."""
+    if source.is_workbook:
+        return _own_table(source, EXCEL) or EXCEL
+    lines = [clean(line[:2000]) for line in source.first_lines(2000)]
+    if not any(lines):
+        raise Refused("The file is empty.")
+    own = _own_table(source, TABLE)
+    if any(map(sacctmgr_dump.ENTRY.fullmatch, lines)) and own is None:
+        return DUMP
+    if any(map(_KUBERNETES.match, lines)):
+        return KUEUE
+    if own is not TRACE and find_shape(source, sacct.is_sacct_header):
+        return SACCT
+    if find_shape(source, slurm_listings.is_sshare_header):
+        return SSHARE
+    assoc = find_shape(source, slurm_listings.is_assoc_header)
+    if own is not TRACE and assoc and (assoc.delimiter in ("|", "") or _ONLY_IN_ASSOC & set(assoc.columns)):
+        return ASSOC
+    if own:
+        return own
+    if has_columns or any(map(_JOB_ROW.match, lines[:5])):
+        return SACCT
+    raise Refused(
+        "This is not a kind of file that Fairhours reads. A tree is a table whose header has path and share, "
+        "or the output of sacctmgr, sshare or kubectl (for Kueue). History is the output of sacct, or a trace."
+    )
+
+
+def _own_table(source: Source, as_tree: Format) -> Format | None:
+    as_trace, as_budget = known_columns(source, trace.LAYOUT, BUDGET_LAYOUT)
+    if len(as_trace.intersection(trace.REQUIRED)) >= 3:
+        return TRACE
+    return as_tree if as_budget else None

@@ -1,0 +1,105 @@
+"""History as every reader gives it: kept on disk, so that memory does not grow with the file."""
+
+import sqlite3
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from heapq import merge
+from itertools import accumulate, groupby, repeat
+from operator import itemgetter
+from typing import NamedTuple, Self
+
+from common.tables.cells import Skipped
+
+EARLIEST = 946_684_800  # the year 2000
+
+
+class Stint(NamedTuple):
+    """One wait of a workload, and the run that followed it, if any."""
+
+    workload: str
+    line: int
+    user: str
+    account: str
+    gpus: int
+    joined: int | None  # None: it was never ready to run
+    started: int | None
+    ended: int | None  # None: it was still waiting when the file was made
+    outcome: str
+    min_runtime: int | None
+    hostlist: str
+
+
+class SkippedGroup(NamedTuple):
+    total: int
+    reason: str
+    first_lines: list[int]
+
+
+class SkippedLines:
+    """Line numbers by reason. Half of a large sacct file is steps, so they are packed."""
+
+    def __init__(self, skipped: Iterable[Skipped] = ()) -> None:
+        self.by_reason: dict[str, array[int]] = defaultdict(lambda: array("I"))
+        for entry in skipped:
+            self.add(entry.line, entry.reason)
+
+    def add(self, line: int, reason: str) -> None:
+        self.by_reason[reason].append(line)
+
+    def groups(self, shown: int) -> list[SkippedGroup]:
+        """The rarest reason first, as it is the likeliest to need a look."""
+        each = ((reason, self.lines(reason)) for reason in self.by_reason)
+        return sorted(SkippedGroup(len(lines), reason, list(lines[:shown])) for reason, lines in each)
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        """In the order of the file, each line once for each of its reasons."""
+        runs = [zip(self.lines(reason), repeat(reason)) for reason in self.by_reason]
+        return merge(*runs)
+
+    def lines(self, reason: str) -> "array[int]":
+        return array("I", map(itemgetter(0), groupby(sorted(self.by_reason[reason]))))
+
+
+class History:
+    """Stints in any order in, a workload at a time out."""
+
+    def __init__(self, *, is_trace: bool = False) -> None:
+        self.is_trace = is_trace  # then a stint stands for all of its workload's runs, and names no user
+        self.notes: list[str] = []
+        self.skipped = SkippedLines()
+        self.count = 0
+        self.first: int | None = None
+        self.last = 0  # the latest moment that the file shows to have passed
+        self.origin: int | None = None  # the moment at which a trace's clock reads 0
+        self._spool = sqlite3.connect("")  # a temporary file, removed on closing
+        self._spool.execute(f"CREATE TABLE stints ({', '.join(Stint._fields)})")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._spool.close()
+
+    def fill(self, stints: Iterable[Stint]) -> None:
+        marks = ", ".join("?" * len(Stint._fields))
+        self._spool.executemany(f"INSERT INTO stints VALUES ({marks})", stints)
+        ends = "SELECT count(*), min(coalesce(joined, started)), max(coalesce(ended, 0)) FROM stints"
+        self.count, self.first, last_end = self._spool.execute(ends).fetchone()
+        self.last = max(self.last, last_end or 0)
+
+    def workloads(self) -> Iterator[list[Stint]]:
+        rows = self._spool.execute("SELECT * FROM stints ORDER BY workload, started, ended, line")
+        for _, stints in groupby(rows, itemgetter(0)):
+            yield list(map(Stint._make, stints))
+
+    def peak_gpus(self) -> int:
+        """The most GPUs in use on any whole minute, or by any one run: the cluster is at least this large."""
+        changes: Counter[int] = Counter()
+        largest = 0
+        runs = "SELECT max(gpus), started, max(ended) FROM stints WHERE started GROUP BY workload, started"
+        for gpus, started, ended in self._spool.execute(runs):
+            changes[-(-started // 60)] += gpus
+            changes[-(-ended // 60)] -= gpus
+            largest = max(largest, gpus)
+        return max([largest, *accumulate(changes[minute] for minute in sorted(changes))])

@@ -1,0 +1,77 @@
+"""The file that `sacctmgr dump` writes."""
+
+import re
+
+from budgets.files import BudgetFile
+from common.slurm import gpus_in
+from common.tables.cells import at_line, clean, quoted
+from common.tables.source import Source
+from imports.readers.associations import ROOT, Association, Associations, read_weight
+
+ENTRY = re.compile(r"(cluster|parent|account|user|qos)\s+-\s+(\S.*)", re.IGNORECASE)
+# A quote ends a value only where the next option follows, since Slurm does not escape an apostrophe.
+# Without quotes, a colon ends it, unless it is within a GPU's type (gres/gpu:a100) or a time.
+_ENDS = r"(?=\s*(?::\s*[A-Za-z]\w*\s*[-+]?=|:?$|\s#))"
+_VALUE = rf"""'(.*?)'{_ENDS}|"(.*?)"{_ENDS}|(?!['"])((?:gres/\w+:|[^:]|:(?=\d))*)"""
+_NAME = re.compile(_VALUE)
+_OPTION = re.compile(rf"\s*:\s*([A-Za-z]\w*)\s*[-+]?=\s*(?:{_VALUE})")
+_LONGEST_LINE = 20_000
+
+
+def read_dump(source: Source) -> BudgetFile:
+    tree = Associations(source.notes())
+    parent, clusters, hour_limits = ROOT, 0, 0
+    for number, line in enumerate(map(clean, source.lines()), 1):
+        if not line or line.startswith(("#", "```")):
+            continue
+        entry = ENTRY.fullmatch(line)
+        if not entry:
+            if clusters or parent != ROOT:
+                raise at_line(
+                    number, "a line of a dump begins with Cluster, Parent, Account or User, then “ - ”."
+                )
+            tree.skip(number, "not a line of a dump")
+            continue
+        kind = entry[1].lower()
+        name, options = _read_options(entry[2], number)
+        if kind == "parent":
+            parent = name
+        elif kind == "cluster":
+            clusters += 1
+            if clusters > 1:
+                raise at_line(number, "a second cluster begins here. Dump one cluster to each file.")
+        elif kind == "qos":
+            tree.skip(number, "a QOS is no part of the tree")
+        else:
+            weight = read_weight(
+                options.get("fairshare", options.get("share", options.get("shares", ""))), number
+            )
+            cap = gpus_in(options.get("grptres", "")) or None
+            tree.add(Association(number, name, parent, kind == "user", weight, cap))
+            hour_limits += bool(gpus_in(options.get("grptresmins", "")))
+            # On a user's line, it lists the accounts that the user coordinates.
+            for other in filter(None, map(str.strip, options.get("coordinator", "").split(","))):
+                account, user = (other, name) if kind == "user" else (name, other)
+                tree.coordinators[account].append(user)
+    if hour_limits:
+        tree.notes.append("GrpTRESMins limits were not used: shares come from Fairshare alone.")
+    return tree.to_budget()
+
+
+def _read_options(text: str, line: int) -> tuple[str, dict[str, str]]:
+    if len(text) > _LONGEST_LINE:
+        raise at_line(line, f"it is longer than {_LONGEST_LINE:,} characters.")
+    first = _NAME.match(text)
+    position, options = first.end() if first else 0, {}
+    while first and (option := _OPTION.match(text, position)):
+        options[option[1].lower()] = _value(option)
+        position = option.end()
+    rest = text[position:].strip(": ")
+    if not first or (rest and not rest.startswith("#")):
+        raise at_line(line, f"can't read {quoted(rest)}. Is a quote missing?")
+    return _value(first), options
+
+
+def _value(match: re.Match[str]) -> str:
+    single, double, bare = match.groups()[-3:]
+    return (single or double or (bare or "").partition(" #")[0]).strip()

@@ -1,0 +1,88 @@
+"""A trace as history. Unless it has a `started` column, each workload is taken to have run without waiting."""
+
+from collections.abc import Iterator
+
+from common import clock
+from common.errors import Refused
+from common.tables.source import Source
+from imports.readers.history import EARLIEST, History, Stint
+from scheduler.simulation.trace import Trace, TraceWorkload, parse_trace
+
+NEVER = 2**62
+
+Times = tuple[int, int | None, int]  # joined, started, left
+
+
+def read_trace_history(
+    source: Source, history: History, *, start: int | None, earlier_start: int | None, now: int
+) -> None:
+    """Its clock starts at `start`, or as the file says, or as it did in an earlier import, or so as to end now."""
+    trace = parse_trace(source)
+    history.notes += trace.notes
+    for entry in trace.skipped:
+        history.skipped.add(entry.line, entry.reason)
+    times = _times(trace)
+    length = max(left if left < NEVER else joined for joined, _, left in [(0, 0, 0), *times.values()])
+    stated = next((w.submitted_at - w.submitted for w in trace.workloads if w.submitted_at is not None), None)
+    origin = next(o for o in (start, stated, earlier_start, clock.floor_hour(now - length)) if o is not None)
+    if origin < EARLIEST or origin + length > now + 2 * clock.DAY:
+        days = f"The trace lasts {length / clock.DAY:,.1f} days"
+        raise Refused(
+            f"{days}, so it would not lie between the year 2000 and now. Give another start.", field="start"
+        )
+    history.origin = origin
+    history.notes.append(f"The trace's second 0 was taken to be {clock.to_rfc3339(origin)}.")
+    if not trace.has_starts:
+        history.notes.append(
+            "The trace has no started column, so each workload was taken to run without waiting."
+        )
+    history.fill(_stints(trace, times, origin, history))
+
+
+def _times(trace: Trace) -> dict[str, Times]:
+    """Without those that never join the queue."""
+    by_id = {workload.id: workload for workload in trace.workloads}
+    times: dict[str, Times | None] = {}
+    for workload in trace.workloads:
+        chain = [workload]
+        while chain[-1].after and chain[-1].after not in times:
+            chain.append(by_id[chain[-1].after])
+        for link in reversed(chain):
+            awaited = times[link.after] if link.after else (0, 0, 0)
+            times[link.id] = awaited and _own_times(link, max(link.submitted, awaited[2]), trace.has_starts)
+    return {workload_id: own for workload_id, own in times.items() if own}
+
+
+def _own_times(workload: TraceWorkload, joined: int, has_starts: bool) -> Times | None:
+    cancelled = NEVER if workload.cancelled is None else workload.cancelled
+    started = workload.started if has_starts else joined
+    if joined >= cancelled:
+        return None
+    if started is None or started >= cancelled:
+        return joined, None, cancelled
+    return min(joined, started), started, min(started + workload.duration, cancelled)
+
+
+def _stints(trace: Trace, times: dict[str, Times], origin: int, history: History) -> Iterator[Stint]:
+    for workload in trace.workloads:
+        line = trace.lines[workload.id]
+        if workload.id not in times:
+            history.skipped.add(line, "it never joined the queue")
+        elif not workload.gpus:
+            history.skipped.add(line, "a workload with no GPUs")
+        else:
+            joined, started, left = times[workload.id]
+            is_whole = started is not None and left == started + workload.duration
+            yield Stint(
+                workload=workload.id,
+                line=line,
+                user="",
+                account=workload.account,
+                gpus=workload.gpus,
+                joined=origin + joined,
+                started=None if started is None else origin + started,
+                ended=None if left == NEVER else origin + left,
+                outcome="finished" if is_whole else "cancelled",
+                min_runtime=workload.min_runtime,
+                hostlist="",
+            )

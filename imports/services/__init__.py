@@ -1,0 +1,1 @@
+"""Every write of this app. Pages, REST and commands all call these."""

@@ -1,0 +1,59 @@
+"""A file from start to finish: recognise it, read it, then preview or apply it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from budgets.files import BudgetFile
+from budgets.models import Cluster
+from common import clock
+from common.tables.source import SACCT_LIMITS, Source
+from imports.readers.formats import SACCT, Format, recognise
+from imports.readers.history import History
+from imports.readers.sacct import read_sacct
+from imports.readers.traces import read_trace_history
+from imports.services.history import standing_imports, take_history
+from imports.services.options import Options, Order, Outcome, Progress, no_progress
+from imports.services.trees import read_tree, take_tree
+
+
+@dataclass
+class Reading:
+    format: Format
+    size: int
+    content: BudgetFile | History
+
+    def take(self, cluster: Cluster, options: Options, order: Order | None, progress: Progress) -> Outcome:
+        """Once only. With no order, nothing is written."""
+        if isinstance(self.content, History):
+            return take_history(self.content, cluster, options, order, progress)
+        return take_tree(self.content, cluster, order)
+
+
+def open_file(
+    content: bytes | Path, options: Options, progress: Progress = no_progress
+) -> tuple[Source, Format]:
+    """Looks at the beginning only, so a file of no known kind, or past its kind's size, is refused at once."""
+    glimpse = Source(content, SACCT_LIMITS)
+    file_format = recognise(glimpse, has_columns=bool(options.columns))
+    return Source(glimpse.content, file_format.limits, partial(progress, "Reading the file")), file_format
+
+
+@contextmanager
+def read_file(
+    content: bytes | Path, cluster: Cluster | None, options: Options, progress: Progress
+) -> Iterator[Reading]:
+    source, file_format = open_file(content, options, progress)
+    if not file_format.is_history:
+        yield Reading(file_format, source.size, read_tree(source, file_format, cluster))
+        return
+    with History(is_trace=file_format is not SACCT) as history:
+        if file_format is SACCT:
+            read_sacct(source, history, zone=options.zone(), columns=options.column_names(), now=clock.now())
+        else:
+            origins = [change.details["origin"] for change in standing_imports(cluster)] if cluster else []
+            earlier = next(filter(None, reversed(origins)), None)
+            read_trace_history(source, history, start=options.start, earlier_start=earlier, now=clock.now())
+        yield Reading(file_format, source.size, history)

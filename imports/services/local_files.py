@@ -1,0 +1,53 @@
+"""An import at the command line: the file is on this host, and the caller waits."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from django.db import transaction
+
+from accounting.services.record import settle
+from budgets.models import Cluster
+from budgets.services.clusters import create_cluster
+from common import clock
+from imports.readers.formats import Format
+from imports.readers.history import History
+from imports.services.files import read_file
+from imports.services.history import size_is_known
+from imports.services.options import Options, Outcome, Progress, no_progress
+from imports.services.uploads import apply_reading, new_import
+
+
+def import_file(
+    path: Path,
+    cluster_name: str,
+    options: Options,
+    *,
+    apply: bool,
+    reason: str = "",
+    progress: Progress = no_progress,
+    ask_size: Callable[[int], int] | None = None,
+) -> tuple[Format, Outcome]:
+    """A cluster that does not exist yet is made, in observe mode. `ask_size` is given the peak use."""
+    known = Cluster.objects.filter(name=cluster_name).first() if cluster_name.isprintable() else None
+    with read_file(path, known, options, progress) as reading:
+        history = reading.content if isinstance(reading.content, History) else None
+        if apply and ask_size and history and history.count and not (options.gpus or size_is_known(known)):
+            options = replace(options, gpus=ask_size(history.peak_gpus()))
+        if known and not apply:
+            return reading.format, reading.take(known, options, None, progress)
+        with transaction.atomic():
+            cluster = known or create_cluster(cluster_name, actor=None)
+            if apply:
+                entry = new_import(cluster, path.name, reading.size, reading.format.name, options, None)
+                outcome = apply_reading(entry, reading, reason, progress)
+            else:
+                outcome = reading.take(cluster, options, None, progress)
+                transaction.set_rollback(True)
+    if not known:
+        made = "was made" if apply else "would be made"
+        outcome.findings["notes"].append(f"There was no cluster {cluster_name}: it {made}, in observe mode.")
+    if history and outcome.change:
+        settle(cluster, clock.now(), partial(progress, "Adding up the hours"))
+    return reading.format, outcome

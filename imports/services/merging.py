@@ -1,0 +1,224 @@
+"""Works out what a file adds to the record: for each workload, only the time that it does not have yet."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from accounting.models import DemandSpan, Run
+from accounting.services.record import RUN_COLUMNS, Values
+from budgets.models import Cluster
+from common.clock import HOUR, MINUTE
+from common.slurm import expand_hosts
+from imports.readers.history import History, Stint
+from imports.services.charging import Charging
+
+ON_RECORD = "already on record"
+REPEATED = "the same time as another line of the file"
+SHIFTED = "already on record, at a time that differs as two time zones do"
+TOO_LARGE = "it asked for more GPUs than the cluster has, so it was not demand"
+NO_TIME = "it held no GPU for as long as a second"
+UNFUNDED_WAIT = "it never ran, and unallocated work is not demand"
+STILL_RUNNING = "running"
+_GPUS, _ENDED, _OUTCOME = map(RUN_COLUMNS.index, ("gpus", "ended", "outcome"))
+
+Interval = tuple[int, int]
+
+
+class Recorded(NamedTuple):
+    started: int
+    until: int
+    source: str
+    pk: int
+    gpus: int
+    outcome: str = ""
+
+
+@dataclass
+class Additions:
+    runs: list[Values] = field(default_factory=list)
+    demand: list[Values] = field(default_factory=list)
+    # Runs that an earlier file saw still going, by id: their new end and outcome.
+    prolonged: dict[int, tuple[int, str]] = field(default_factory=dict)
+
+
+@dataclass
+class Tally:
+    """Amounts are GPU-seconds."""
+
+    workloads: int = 0
+    in_file: int = 0
+    new: int = 0
+    new_demand: int = 0
+    unallocated: int = 0
+    unknown: Counter[tuple[str, str]] = field(default_factory=Counter)  # by account and user
+    without_share: int = 0
+    builds_on: set[str] = field(default_factory=set)  # sources whose rows stood in for this file's
+
+
+def uncovered(start: int, end: int, covered: Iterable[Interval]) -> list[Interval]:
+    pieces = []
+    for first, last in sorted(covered):
+        if first < end and last > start:
+            if start < first:
+                pieces.append((start, first))
+            start = last
+    return [*pieces, (start, end)] if start < end else pieces
+
+
+class Merger:
+    def __init__(self, cluster: Cluster, history: History, gpus: int, source: str) -> None:
+        self.cluster, self.history, self.gpus, self.source = cluster, history, gpus, source
+        self.charging = Charging(cluster, history)
+        self.tally = Tally()
+        self.has_record = any(model.objects.filter(cluster=cluster).exists() for model in (Run, DemandSpan))
+
+    def merge(self, workloads: list[list[Stint]]) -> Additions:
+        additions = Additions()
+        runs, demand = self._recorded(Run, workloads, "outcome"), self._recorded(DemandSpan, workloads)
+        for stints in workloads:
+            own_runs, own_demand = runs.get(stints[0].workload, []), demand.get(stints[0].workload, [])
+            known = self._known_whole(stints, own_runs, own_demand) if own_runs or own_demand else None
+            self._merge_workload(stints, own_runs, own_demand, known, additions)
+        self.tally.workloads += len(workloads)
+        return additions
+
+    def _recorded(
+        self, model: type[Run | DemandSpan], workloads: list[list[Stint]], *more: str
+    ) -> dict[str, list[Recorded]]:
+        found = defaultdict(list)
+        if self.has_record:
+            rows = model.objects.filter(
+                cluster=self.cluster, workload__in=[each[0].workload for each in workloads]
+            )
+            for workload, *values in rows.values_list("workload", *Recorded._fields[:-1], *more):
+                found[workload].append(Recorded(*values))
+        return found
+
+    def _known_whole(self, stints: list[Stint], runs: list[Recorded], demand: list[Recorded]) -> str | None:
+        """Why none of this workload is to be added, though its times are not all on record."""
+        self.tally.builds_on.update(row.source for row in runs + demand)
+        if self.history.is_trace:
+            # A trace joins a workload's runs into one, and its clock may have been set to start elsewhere.
+            first = stints[0]
+            joined, ended = first.joined or 0, first.ended or self.history.last
+            return (
+                ON_RECORD
+                if any(row.started <= ended and row.until >= joined for row in runs + demand)
+                else None
+            )
+        ran = [(stint.started, stint.ended or 0, stint) for stint in stints if stint.started]
+        if any(run.started == started for run in runs for started, _, _ in ran):
+            return None
+        for started, ended, stint in ran:
+            for run in runs:
+                apart = abs(run.started - started)
+                as_long = run.until - run.started == ended - started
+                unfinished = STILL_RUNNING in (stint.outcome, run.outcome or STILL_RUNNING)
+                if apart % (15 * MINUTE) == 0 and apart <= 26 * HOUR and (as_long or unfinished):
+                    return SHIFTED
+        return None
+
+    def _merge_workload(
+        self,
+        stints: list[Stint],
+        runs: list[Recorded],
+        demand: list[Recorded],
+        known: str | None,
+        out: Additions,
+    ) -> None:
+        tally, charging = self.tally, self.charging
+        held: list[Interval] = []
+        wanted: list[Interval] = [(span.started, span.until) for span in demand]
+        for stint in stints:
+            _, line, user, account, gpus, joined, started, ended, _, _, _ = stint
+            joined, ended = joined or 0, ended or self.history.last
+            node_id, user = charging.account(account, user)
+            protection = charging.protection(stint)
+            funded = protection > 0 and charging.has_share(node_id, started or joined)
+            own = uncovered(started, ended, held) if started else []
+            held += own
+            pieces = own
+            if runs:
+                recorded = [(run.started, run.until) for run in runs]
+                pieces = [piece for part in own for piece in uncovered(*part, recorded)]
+            for first, last in own:
+                tally.in_file += gpus * (last - first)
+            if known:
+                self.history.skipped.add(line, known)
+                continue
+            for first, last in pieces:
+                self._count(gpus * (last - first), stint, node_id, funded, protection)
+                if not (runs or len(held) > 1) or not self._prolong(stint, first, last, runs, out):
+                    protected_until = (started or 0) + protection if funded else first
+                    outcome = stint.outcome if last == ended else "resized"
+                    hosts = _hosts_as_json(stint.hostlist, gpus)
+                    row = (
+                        stint.workload,
+                        node_id,
+                        gpus,
+                        first,
+                        last,
+                        self.source,
+                        "",
+                        user,
+                        account,
+                        outcome,
+                    )
+                    out.runs.append((*row, funded, protected_until, None, hosts))
+            fits = bool(started) or gpus <= self.gpus
+            spans = uncovered(joined, ended, wanted) if funded and fits else []
+            wanted += spans
+            for first, last in spans:
+                tally.new_demand += gpus * (last - first)
+                out.demand.append((stint.workload, node_id, gpus, first, last, self.source))
+            if not pieces and not spans:
+                self.history.skipped.add(line, _why_nothing(stint, own, demand, funded=funded, fits=fits))
+
+    def _count(self, amount: int, stint: Stint, node_id: int | None, funded: bool, protection: int) -> None:
+        tally = self.tally
+        tally.new += amount
+        if not funded:
+            tally.unallocated += amount
+            if node_id is None:
+                tally.unknown[stint.account, stint.user] += amount
+            elif protection:
+                tally.without_share += amount
+
+    def _prolong(self, stint: Stint, first: int, last: int, runs: list[Recorded], out: Additions) -> bool:
+        """A run that was last seen going on just where this piece begins is the same run."""
+        outcome = stint.outcome if last == stint.ended else STILL_RUNNING
+        for run in runs:
+            until, so_far = out.prolonged.get(run.pk, (run.until, run.outcome))
+            if run.source and (run.gpus, until, so_far) == (stint.gpus, first, STILL_RUNNING):
+                out.prolonged[run.pk] = (last, outcome)
+                return True
+        row = list(out.runs[-1]) if out.runs and out.runs[-1][0] == stint.workload else None
+        if not row or (row[_GPUS], row[_ENDED], row[_OUTCOME]) != (stint.gpus, first, STILL_RUNNING):
+            return False
+        row[_ENDED], row[_OUTCOME] = last, outcome
+        out.runs[-1] = tuple(row)
+        return True
+
+
+def _why_nothing(
+    stint: Stint, own: list[Interval], demand: list[Recorded], *, funded: bool, fits: bool
+) -> str:
+    if own or demand:
+        return ON_RECORD
+    if stint.started:
+        return NO_TIME if stint.started == stint.ended else REPEATED
+    return TOO_LARGE if not fits else NO_TIME if funded else UNFUNDED_WAIT
+
+
+@lru_cache(20_000)
+def _hosts_as_json(hostlist: str, gpus: int) -> str:
+    """sacct gives only the total, so it is spread evenly."""
+    try:
+        hosts = [] if " " in hostlist or not hostlist.isprintable() else expand_hosts(hostlist)[:gpus]
+    except ValueError:
+        hosts = []
+    each, extra = divmod(gpus, len(hosts) or 1)
+    return json.dumps({host: each + (index < extra) for index, host in enumerate(hosts)})

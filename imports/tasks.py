@@ -1,0 +1,32 @@
+from contextlib import suppress
+
+from celery import shared_task
+from django.contrib.auth.models import User
+
+from accounting.services.record import settle
+from budgets.models import Cluster
+from common import clock
+from common.errors import Refused
+from imports.models import Import
+
+
+@shared_task
+def take_step(import_id: int, reason: str, actor_id: int | None) -> None:
+    from imports.services import uploads  # which starts this task
+
+    entry = Import.objects.filter(pk=import_id, state__in=Import.BUSY).first()
+    if entry:
+        with suppress(Refused):  # the import keeps the message for whoever watches it
+            uploads.carry_out(entry, reason, User.objects.filter(pk=actor_id).first())
+
+
+@shared_task
+def settle_ledger(cluster_id: int) -> None:
+    settle(Cluster.objects.get(pk=cluster_id), clock.now())
+
+
+@shared_task
+def keep_house() -> None:
+    from imports.services import uploads
+
+    uploads.keep_house()
