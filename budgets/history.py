@@ -5,12 +5,12 @@ from typing import Any
 
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Left
 
 from budgets.models import Change, Cluster, Node
 from budgets.rights import Rights
-from budgets.stamp import renew_stamp
+from budgets.stamp import take_lock
 from common import clock
 from common.errors import Conflict, Refused
 
@@ -76,7 +76,7 @@ def may_undo(change: Change, rights: Rights) -> bool:
 @transaction.atomic
 def undo(change: Change, *, actor: User | None, reason: str = "") -> Change:
     """Reverse a change from now on, by a new change."""
-    renew_stamp()
+    take_lock()
     change.refresh_from_db()
     Rights(actor).require(change.node_id)
     if change.action not in _undos:
@@ -99,13 +99,18 @@ def undo(change: Change, *, actor: User | None, reason: str = "") -> Change:
 
 def history_of(cluster: Cluster, node: Node | None = None) -> QuerySet[Change]:
     """Newest first: what happened on this cluster or to the tree, or within one node's subtree."""
-    links = Change.touched.through.objects
+    changes, links = Change.objects.select_related("actor"), Change.touched.through.objects
     if node is None:
-        to_the_tree = Q(cluster=None, id__in=links.values("change_id"))
-        return Change.objects.filter(Q(cluster=cluster) | to_the_tree)
+        to_the_tree = Q(Exists(links.filter(change_id=OuterRef("id"))) | Q(node__isnull=False), cluster=None)
+        return changes.filter(Q(cluster=cluster) | to_the_tree)
     # Not `startswith`, which ignores case on SQLite.
     beneath = Node.objects.alias(top=Left("path", len(node.path) + 1)).filter(top=f"{node.path}/")
     subtree = (beneath | Node.objects.filter(pk=node.pk)).values("id")
     touching = links.filter(node_id__in=subtree).values("change_id")
     here = Q(cluster=cluster) | Q(cluster=None)
-    return Change.objects.filter(here, Q(node_id__in=subtree) | Q(id__in=touching))
+    return changes.filter(here, Q(node_id__in=subtree) | Q(id__in=touching))
+
+
+def history_of_access() -> QuerySet[Change]:
+    """Newest first: what belongs to no cluster or node, such as users and tokens. For admins."""
+    return Change.objects.select_related("actor").filter(cluster=None, node=None, touched=None)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
+from django.db.models import F
+
 from budgets.models import Stamp
 
 Value = TypeVar("Value")
@@ -11,13 +13,19 @@ Value = TypeVar("Value")
 _cache: dict[Hashable, tuple[UUID | None, Any]] = {}
 
 
+def take_lock() -> None:
+    """Other writers wait from here until the transaction ends. For writes that leave the caches true."""
+    while not Stamp.objects.filter(pk=1).update(value=F("value")):
+        Stamp.objects.bulk_create([Stamp(pk=1, value=uuid4())], ignore_conflicts=True)
+
+
 def renew_stamp() -> None:
-    """Other writers wait from here until the transaction ends.
+    """Take the lock, and make every cache stale.
 
     The stamp is random, not counted, so that one from a transaction that was rolled back never returns.
     """
-    while not Stamp.objects.filter(pk=1).update(value=uuid4()):
-        Stamp.objects.bulk_create([Stamp(pk=1, value=uuid4())], ignore_conflicts=True)
+    take_lock()
+    Stamp.objects.update(value=uuid4())
 
 
 def remembered(key: Hashable, load: Callable[[], Value]) -> Value:

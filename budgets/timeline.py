@@ -7,12 +7,14 @@ The same Budget object is returned until something changes. A call costs one que
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from copy import copy
 from fractions import Fraction
 from functools import lru_cache
+from operator import itemgetter
 
 from budgets.assembly import NOTHING, LoanTerms, Place, assemble
 from budgets.models import Cap, Cluster, Loan, Move, Node, Share
-from budgets.models.shares import share_from_text
+from budgets.models.shares import share_from_text, share_to_text
 from budgets.stamp import remembered
 from budgets.tree import Budget
 
@@ -51,31 +53,32 @@ class Timeline:
             LoanTerms(loan.lender_id, loan.borrower_id, loan.share, loan.starts, loan.ends)
             for loan in Loan.objects.filter(cluster_id=cluster_id).defer("reason")
         ]
+        self._index()
+
+    def _index(self) -> None:
         moments = {row[0] for row in self._shares} | {move[0] for move in self._moves}
         self._moments = sorted(moments.union({0}, *((loan.starts, loan.ends) for loan in self._loans)))
-        self._read_share = lru_cache(maxsize=None)(share_from_text)
         self._budget_since = lru_cache(maxsize=BUDGETS_KEPT)(lambda since: self.proposed(since, {}))
+        self._shares_since = lru_cache(maxsize=2)(self._read_shares)
 
     @property
     def has_budget(self) -> bool:
         return bool(self._shares)
 
     def at(self, moment: int) -> Budget:
-        return self._budget_since(self._moments[bisect_right(self._moments, max(moment, 0)) - 1])
+        return self._budget_since(self._last_change(moment))
 
     def moments(self, start: int, end: int | None = None) -> list[int]:
         """`start`, and each later moment before `end` at which the budget changes."""
         later = self._moments[bisect_right(self._moments, max(start, 0)) :]
         return [start, *(moment for moment in later if end is None or moment < end)]
 
-    def shares_at(self, moment: int) -> dict[int, Fraction | None]:
+    def shares_at(self, moment: int) -> Shares:
         """As written: without loans, None for a blank one, and nothing for a node that never had one."""
-        texts = {node_id: text for since, node_id, text in self._shares if since <= moment}
-        return {node_id: self._read_share(text) for node_id, text in texts.items()}
+        return self._shares_since(self._last_change(moment))
 
     def share_at(self, moment: int, node_id: int) -> Fraction | None:
-        node = self.at(moment).get(node_id)
-        return NOTHING if node is None else None if node.blank else node.own_share
+        return self.shares_at(moment).get(node_id, NOTHING)
 
     def proposed(self, moment: int, shares: Shares) -> Budget:
         """The budget that would be in force if these shares were set. Saves nothing."""
@@ -85,3 +88,18 @@ class Timeline:
                 places[node_id] = places[node_id]._replace(parent_id=former_parent_id)
         loans = [loan for loan in self._loans if loan.starts <= moment < loan.ends]
         return assemble(places, {**self.shares_at(moment), **shares}, self.caps, loans)
+
+    def with_shares(self, since: int, shares: Shares) -> "Timeline":
+        """The timeline as it would be with these shares set from then on. Saves nothing."""
+        draft = copy(self)
+        rows = [(since, node_id, share_to_text(share)) for node_id, share in shares.items()]
+        draft._shares = sorted(self._shares + rows, key=itemgetter(0))
+        draft._index()
+        return draft
+
+    def _last_change(self, moment: int) -> int:
+        return self._moments[bisect_right(self._moments, max(moment, 0)) - 1]
+
+    def _read_shares(self, moment: int) -> Shares:
+        texts = {node_id: text for since, node_id, text in self._shares if since <= moment}
+        return {node_id: share_from_text(text) for node_id, text in texts.items()}

@@ -69,7 +69,12 @@ class BudgetNode:
     @property
     def own_share(self) -> Fraction:
         """Its share without loans."""
-        return self.share - self.borrowed
+        return self.share - self.borrowed if self.borrowed else self.share
+
+    @property
+    def own_cluster_share(self) -> Fraction:
+        """Its cluster share without loans."""
+        return self.cluster_share - sum(loan.cluster_share for loan in self.loans)
 
 
 class Budget:

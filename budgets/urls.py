@@ -1,4 +1,7 @@
 from django.urls import URLPattern
 
+from budgets.api.urls import api
+
 pages: list[URLPattern] = []
-api: list[URLPattern] = []
+
+__all__ = ["api", "pages"]

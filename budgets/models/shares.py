@@ -1,10 +1,12 @@
 from fractions import Fraction
+from functools import lru_cache
 
 from django.contrib.auth.models import User
 from django.db import models
 
 from budgets.models.clusters import Cluster
 from budgets.models.nodes import Node
+from budgets.models.requests import TimeRequest
 
 
 class ScheduledChange(models.Model):
@@ -53,6 +55,8 @@ class Loan(models.Model):
     ends = models.BigIntegerField()
     author = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     reason = models.TextField(blank=True)
+    # The loans that carry one grant down the tree to its asker end together.
+    request = models.ForeignKey(TimeRequest, models.CASCADE, null=True, related_name="loans")
     warned = models.BooleanField(default=False)  # people were told that it is about to end
 
     class Meta:
@@ -67,5 +71,6 @@ def share_to_text(share: Fraction | None) -> str:
     return "" if share is None else str(share)
 
 
+@lru_cache(maxsize=10_000)
 def share_from_text(text: str) -> Fraction | None:
     return Fraction(text) if text else None

@@ -8,9 +8,9 @@ from budgets.accounts import Accounts
 from budgets.assembly import Place
 from budgets.models import Cluster
 from budgets.names import MAX_DEPTH
-from budgets.timeline import timeline_of
+from budgets.timeline import Timeline
 from budgets.tree import PERSON, percent_text
-from common import clock
+from budgets.words import zoned
 from common.errors import Conflict, Refused
 
 
@@ -44,11 +44,10 @@ def _path(places: Mapping[int, Place], node_id: int) -> str:
     return "/".join(places[each].name for each in reversed(line))
 
 
-def check_shares(cluster: Cluster, now: int) -> None:
+def check_shares(cluster: Cluster, timeline: Timeline, now: int) -> None:
     """Siblings add up to 100% at most, now and after each scheduled change. Loans can't break that."""
-    timeline, accounts = timeline_of(cluster), Accounts.load()
-    scheduled = cluster.scheduled_changes.filter(at__gt=now).values_list("at", flat=True)
-    for moment in sorted({now, *scheduled}):
+    accounts = Accounts.load()
+    for moment in timeline.moments(now):
         totals: dict[int | None, Fraction] = defaultdict(Fraction)
         for node_id, share in timeline.shares_at(moment).items():
             if share:
@@ -60,5 +59,5 @@ def check_shares(cluster: Cluster, now: int) -> None:
             fault = f"the shares {where} would add up to {percent_text(total)}%, which is more than 100%."
             if moment == now:
                 raise Refused(f"On {cluster}, {fault}", field="shares")
-            when = f"{clock.to_datetime(moment):%Y-%m-%d %H:%M} UTC"
-            raise Conflict(f"With the change scheduled on {cluster} for {when}, {fault}", field="shares")
+            when = zoned(moment)
+            raise Conflict(f"On {cluster}, from the change scheduled for {when}, {fault}", field="shares")

@@ -10,7 +10,7 @@ from budgets import history
 from budgets.models import Change, Cluster
 from budgets.rights import require_admin
 from budgets.signals import cluster_changed, send_after_commit
-from budgets.stamp import renew_stamp
+from budgets.stamp import take_lock
 from common.errors import Conflict, Refused
 
 SETTINGS = (
@@ -31,7 +31,7 @@ SETTINGS = (
 @transaction.atomic
 def create_cluster(name: str, *, actor: User | None, **settings: Any) -> Cluster:
     require_admin(actor)
-    renew_stamp()
+    take_lock()
     cluster = Cluster(name=name, **settings)
     _check(cluster)
     cluster.save()
@@ -65,7 +65,7 @@ def undo_settings(change: Change, actor: User | None) -> None:
 
 
 def _set(cluster: Cluster, settings: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    renew_stamp()
+    take_lock()
     cluster.refresh_from_db()
     changed = {
         name: (getattr(cluster, name), new) for name, new in settings.items() if getattr(cluster, name) != new

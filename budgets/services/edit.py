@@ -17,9 +17,10 @@ from budgets.rights import Rights
 from budgets.services.checks import check_shares, checked_paths
 from budgets.signals import budget_changed, send_after_commit
 from budgets.stamp import renew_stamp
-from budgets.timeline import Timeline
+from budgets.timeline import Timeline, timeline_of
 from budgets.tree import PERSON
 from common import clock
+from common.errors import Conflict
 
 BATCH = 500
 
@@ -29,6 +30,7 @@ class Step(TypedDict):
 
     what: str  # "place", "managers", or on one cluster "share" or "cap"
     node: int
+    parent: int | None  # before the change: a share means nothing under another
     cluster: int | None
     before: Any
     after: Any
@@ -70,6 +72,13 @@ class Edit:
         if cluster_id not in self._timelines:
             self._timelines[cluster_id] = Timeline(cluster_id)
         return self._timelines[cluster_id]
+
+    def require_live(self, node_id: int | None) -> None:
+        if node_id is not None and self.accounts[node_id].archived:
+            raise Conflict(f"{self.accounts[node_id].path} is archived.")
+
+    def path(self, node_id: int | None) -> str:
+        return self.accounts[node_id].path if node_id else "the top level"
 
     def add(self, places: Iterable[Place]) -> list[Node]:
         """New nodes. One that was archived under the same name and parent comes back, with its record."""
@@ -113,7 +122,9 @@ class Edit:
         self.set_place(node_id, place_of(self.nodes[node_id])._replace(archived=True))
 
     def end_loans(self, which: Q) -> None:
-        loans = Loan.objects.filter(which, ends__gt=self.now)
+        ahead = Loan.objects.filter(ends__gt=self.now)
+        grants = list(ahead.filter(which).exclude(request=None).values_list("request_id", flat=True))
+        loans = ahead.filter(which | Q(request__in=grants))
         for cluster_id in loans.values_list("cluster_id", flat=True):
             self.touch(cluster_id, self.now)
         loans.filter(starts__gte=self.now).delete()
@@ -158,7 +169,7 @@ class Edit:
         self._save_managers(steps["managers"])
         renew_stamp()  # what was cached since this edit began is stale too
         for cluster in Cluster.objects.filter(pk__in=self._changed_since):
-            check_shares(cluster, self.now)
+            check_shares(cluster, timeline_of(cluster), self.now)
             send_after_commit(budget_changed, cluster_id=cluster.pk, since=self._changed_since[cluster.pk])
         versions = {step["cluster"] for step in self.steps}
         if any(step["node"] not in self._added for step in steps["place"] + steps["managers"]):
@@ -166,7 +177,8 @@ class Edit:
         Cluster.objects.filter(pk__in=versions - {None}).update(budget_version=F("budget_version") + 1)
 
     def _note(self, what: str, node_id: int, cluster_id: int | None, before: Any, after: Any) -> None:
-        first = Step(what=what, node=node_id, cluster=cluster_id, before=before, after=after)
+        parent_id = self.accounts[node_id].parent_id if node_id in self.accounts else None
+        first = Step(what=what, node=node_id, parent=parent_id, cluster=cluster_id, before=before, after=after)
         self._steps.setdefault((what, node_id, cluster_id), first)["after"] = after
 
     def _save_places(self, steps: list[Step]) -> None:

@@ -4,6 +4,7 @@ import secrets
 
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.db.models import F, QuerySet
 
 from budgets import history
 from budgets.models import Cluster, Token
@@ -11,6 +12,12 @@ from budgets.names import name_fault
 from budgets.rights import require_admin
 from common import clock
 from common.errors import Conflict, Refused
+
+
+def visible_to(user: User) -> QuerySet[Token]:
+    """Their own, or all for an admin. Revoked ones come last."""
+    tokens = Token.objects.select_related("user", "cluster").order_by(F("revoked").desc(nulls_first=True), "-id")
+    return tokens if user.is_superuser else tokens.filter(user=user)
 
 
 @transaction.atomic

@@ -11,6 +11,7 @@ from django.db import transaction
 
 from budgets.accounts import Accounts
 from budgets.assembly import NOTHING, Place
+from budgets.files import read_budget
 from budgets.models import Change, Cluster
 from budgets.rights import require_admin
 from budgets.services.edit import Edit, place_of
@@ -53,6 +54,13 @@ def budget_version(cluster: Cluster) -> int:
     """Rises with each edit of the budget, and as each scheduled change takes effect."""
     edits = Cluster.objects.values_list("budget_version", flat=True).get(pk=cluster.pk)
     return edits + cluster.scheduled_changes.filter(at__lte=clock.now()).count()
+
+
+def read_file(cluster: Cluster, content: bytes) -> tuple[list[BudgetRow], list[str]]:
+    """The rows of a CSV, TSV or Excel file, and notes on how it was read."""
+    present = timeline_of(cluster).at(clock.now())
+    file = read_budget(content, standing={node.path: node.own_share for node in present if not node.archived})
+    return file.rows, [*file.notes, *(f"Line {row.line} was skipped: {row.reason}." for row in file.skipped)]
 
 
 def preview_budget(cluster: Cluster, rows: Iterable[BudgetRow], *, archive: bool = False) -> BudgetPreview:

@@ -1,0 +1,1 @@
+"""The REST views of budgets, with their serializers."""

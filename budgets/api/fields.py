@@ -1,0 +1,119 @@
+"""What the serializers of budgets share."""
+
+import math
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any
+
+from django.db.models import QuerySet
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+from rest_framework.generics import GenericAPIView
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from budgets.history import MAX_REASON_LENGTH
+from budgets.models import Cluster
+from budgets.tree import MAX_GPUS
+from common.api import Pagination
+from common.clock import HOUR, WEEK
+from common.numbers import read_number
+
+
+class Strict(serializers.Serializer):
+    """Refuses a field that it does not know: a mistyped `share` must not pass for a blank one."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := [key for key in data if key not in self.fields]):
+            raise serializers.ValidationError({ascii(unknown[0][:40])[1:-1]: ["There is no such field."]})
+        return super().to_internal_value(data)
+
+    @classmethod
+    def read(cls, data: Any, **options: Any) -> dict[str, Any]:
+        serializer = cls(data=data, **options)
+        serializer.is_valid(raise_exception=True)
+        return serializer.validated_data
+
+
+def _exact(data: Any, *, percent: bool) -> Fraction:
+    try:
+        if isinstance(data, str):
+            return Fraction(read_number(data, percent=percent))
+        if type(data) is int or (type(data) is float and math.isfinite(data)):
+            # So that 33.333333333333336, which is how a third is sent, is read as one.
+            return Fraction(data).limit_denominator(10**6)
+    except ValueError:
+        pass
+    raise serializers.ValidationError("Give a number.")
+
+
+@extend_schema_field(OpenApiTypes.DOUBLE)
+class ShareField(serializers.Field):
+    """Percent: a number outside, an exact fraction inside."""
+
+    def to_representation(self, value: Fraction) -> float:
+        return float(value)
+
+    def to_internal_value(self, data: Any) -> Fraction:
+        share = _exact(data, percent=True)
+        if not 0 <= share <= 100:
+            raise serializers.ValidationError("A share can't be negative, nor more than 100%.")
+        return share
+
+
+@extend_schema_field(OpenApiTypes.DOUBLE)
+class HoursField(serializers.Field):
+    """GPU-hours outside, GPU-seconds inside."""
+
+    def to_representation(self, value: float) -> float:
+        return round(value / HOUR, 4)
+
+    def to_internal_value(self, data: Any) -> int:
+        seconds = round(_exact(data, percent=False) * HOUR)
+        if not 0 < seconds <= MAX_GPUS * WEEK:
+            raise serializers.ValidationError("Give a number of hours above 0 that a cluster could have.")
+        return seconds
+
+
+class ClusterField(serializers.CharField):
+    def to_internal_value(self, data: Any) -> Any:
+        name = super().to_internal_value(data)
+        if cluster := name.isprintable() and Cluster.objects.filter(name=name).first():
+            return cluster
+        raise serializers.ValidationError("There is no cluster of this name.")
+
+
+def reason_field(*, required: bool = True) -> serializers.CharField:
+    optional: dict[str, Any] = {} if required else {"default": "", "allow_blank": True}
+    return serializers.CharField(max_length=MAX_REASON_LENGTH, help_text="Why; it goes in the history.", **optional)
+
+
+def parent_field() -> serializers.CharField:
+    return serializers.CharField(default="", allow_blank=True, help_text="A path; none for the top of the tree.")
+
+
+def cap_field(**options: Any) -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=0, max_value=MAX_GPUS, allow_null=True, **options)
+
+
+def version_field() -> serializers.CharField:
+    return serializers.CharField(required=False, help_text="As it was read. If it has moved on, the reply is 412.")
+
+
+class Reason(Strict):
+    reason = reason_field(required=False)
+
+
+class Listing(GenericAPIView):
+    """A view whose GET gives a page of rows."""
+
+    pagination_class = Pagination
+
+    def page(self, rows: QuerySet | list, show: Callable[[list], Any]) -> Response:
+        return self.get_paginated_response(show(list(self.paginate_queryset(rows) or ())))
+
+
+def actor_of(request: Request) -> Any:
+    """The User: permissions have turned everyone else away by now."""
+    return request.user

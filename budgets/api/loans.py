@@ -1,0 +1,52 @@
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from budgets.api.fields import Listing, Reason, ShareField, Strict, actor_of, reason_field
+from budgets.api.history import ChangeSerializer, changed
+from budgets.lookups import cluster_named, node_with_path
+from budgets.plans import open_loans
+from budgets.services import loans
+from common.api import MomentField
+
+
+class NewLoanSerializer(Strict):
+    lender = serializers.CharField(help_text="A path.")
+    borrower = serializers.CharField(help_text="The path of one of its siblings.")
+    share = ShareField(help_text="Percent of their parent.")
+    starts = MomentField(default=None, allow_null=True, help_text="Now, if not given.")
+    ends = MomentField()
+    reason = reason_field()
+
+
+class LoanSerializer(NewLoanSerializer):
+    id = serializers.IntegerField()
+    lender = serializers.CharField(allow_null=True, help_text="Null for a grant from all the siblings.")
+    starts = MomentField()
+    author = serializers.CharField(allow_null=True)
+
+
+class Loans(Listing):
+    @extend_schema(responses=LoanSerializer(many=True))
+    def get(self, request: Request, cluster: str) -> Response:
+        """Those that are running or yet to start."""
+        return self.page(open_loans(cluster_named(cluster)), lambda rows: LoanSerializer(rows, many=True).data)
+
+    @extend_schema(request=NewLoanSerializer, responses={201: LoanSerializer})
+    def post(self, request: Request, cluster: str) -> Response:
+        """Lend part of a share to a sibling. It goes back by itself when the loan ends."""
+        found, body = cluster_named(cluster), NewLoanSerializer.read(request.data)
+        lender_id, borrower_id = (node_with_path(body.pop(side), side) for side in ("lender", "borrower"))
+        loan = loans.lend(found, lender_id, borrower_id, actor=actor_of(request), **body)
+        return Response(LoanSerializer(loan).data, status=201)
+
+
+class EndLoan(APIView):
+    @extend_schema(request=Reason, responses=ChangeSerializer)
+    def post(self, request: Request, cluster: str, loan: int) -> Response:
+        """End it now. Either side may."""
+        found = get_object_or_404(cluster_named(cluster).loans, pk=loan)
+        return changed(request, loans.end_loan(found, actor=actor_of(request), **Reason.read(request.data)))

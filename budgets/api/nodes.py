@@ -1,0 +1,125 @@
+"""Single nodes. The tree is one for all clusters; the cluster in the address says whose shares are meant."""
+
+from django.http import Http404
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from budgets.accounts import Accounts
+from budgets.api import fields
+from budgets.api.budget import BudgetNodeSerializer, show_node
+from budgets.api.fields import ShareField, Strict, actor_of
+from budgets.lookups import cluster_named, parent_with_path
+from budgets.models import Cluster
+from budgets.services import nodes
+from budgets.timeline import budget_at
+from budgets.tree import KINDS, MAX_NODES
+from common import clock
+
+
+class NodeSerializer(BudgetNodeSerializer):
+    archived = serializers.BooleanField()
+    version = serializers.CharField(help_text="Moves on with its name, parent or managers.")
+    notes = serializers.ListField(child=serializers.CharField(), help_text="Where a move cost it hours.")
+
+
+class NewNodeSerializer(Strict):
+    name = serializers.CharField()
+    share = ShareField(default=None, allow_null=True)
+
+
+class NewNodesSerializer(Strict):
+    parent = fields.parent_field()  # type: ignore[assignment]
+    kind = serializers.ChoiceField(KINDS)
+    nodes = serializers.ListField(child=NewNodeSerializer(), min_length=1, max_length=MAX_NODES)
+    equal = serializers.BooleanField(default=False, help_text="Make every sibling's share blank, so equal.")
+    reason = fields.reason_field()
+
+
+class AddedNodesSerializer(serializers.Serializer):
+    nodes = BudgetNodeSerializer(many=True)
+
+
+class NodeChangeSerializer(Strict):
+    reason = fields.reason_field()
+    version = fields.version_field()
+
+
+class RenameSerializer(NodeChangeSerializer):
+    name = serializers.CharField()
+
+
+class MoveSerializer(NodeChangeSerializer):
+    parent = serializers.CharField(allow_blank=True, help_text='A path; "" for the top.')  # type: ignore[assignment]
+    share = ShareField(default=None, allow_null=True, help_text="Its new siblings make room for this.")
+
+
+class ManagersSerializer(NodeChangeSerializer):
+    managers = serializers.ListField(child=serializers.CharField(), max_length=100)
+
+
+class Nodes(APIView):
+    @extend_schema(request=NewNodesSerializer, responses={201: AddedNodesSerializer})
+    def post(self, request: Request, cluster: str) -> Response:
+        """Add one node or many under a parent."""
+        found, body = cluster_named(cluster), NewNodesSerializer.read(request.data)
+        entries = [(node["name"], node["share"]) for node in body.pop("nodes")]
+        parent_id = parent_with_path(body.pop("parent"))
+        added = nodes.add_nodes(found, parent_id, entries, actor=actor_of(request), **body)
+        budget, accounts = budget_at(found, clock.now()), Accounts.load()
+        return Response({"nodes": [show_node(found, budget[node.pk], accounts) for node in added]}, status=201)
+
+
+class OneNode(APIView):
+    @extend_schema(responses=NodeSerializer)
+    def get(self, request: Request, cluster: str, node: int) -> Response:
+        return _reply(_cluster_with(cluster, node), node)
+
+
+class Rename(APIView):
+    @extend_schema(request=RenameSerializer, responses=NodeSerializer)
+    def post(self, request: Request, cluster: str, node: int) -> Response:
+        """Its old path still finds it."""
+        found = _cluster_with(cluster, node)
+        nodes.rename_node(node, actor=actor_of(request), **RenameSerializer.read(request.data))
+        return _reply(found, node)
+
+
+class Move(APIView):
+    @extend_schema(request=MoveSerializer, responses=NodeSerializer)
+    def post(self, request: Request, cluster: str, node: int) -> Response:
+        """With no `share`, it keeps its hours as far as the new parent has them unassigned."""
+        found, body = _cluster_with(cluster, node), MoveSerializer.read(request.data)
+        parent_id = parent_with_path(body.pop("parent"))
+        return _reply(found, node, *nodes.move_node(found, node, parent_id, actor=actor_of(request), **body))
+
+
+class Archive(APIView):
+    @extend_schema(request=NodeChangeSerializer, responses=NodeSerializer)
+    def post(self, request: Request, cluster: str, node: int) -> Response:
+        """With all beneath it, on every cluster. Running work goes on."""
+        found = _cluster_with(cluster, node)
+        nodes.archive_node(node, actor=actor_of(request), **NodeChangeSerializer.read(request.data))
+        return _reply(found, node)
+
+
+class Managers(APIView):
+    @extend_schema(request=ManagersSerializer, responses=NodeSerializer)
+    def put(self, request: Request, cluster: str, node: int) -> Response:
+        found, body = _cluster_with(cluster, node), ManagersSerializer.read(request.data)
+        nodes.name_managers(node, body.pop("managers"), actor=actor_of(request), **body)
+        return _reply(found, node)
+
+
+def _cluster_with(name: str, node_id: int) -> Cluster:
+    if node_id not in Accounts.load():
+        raise Http404("There is no such node.")
+    return cluster_named(name)
+
+
+def _reply(cluster: Cluster, node_id: int, *notes: str) -> Response:
+    node, accounts = budget_at(cluster, clock.now())[node_id], Accounts.load()
+    extras = {"archived": node.archived, "version": nodes.node_version(accounts, node_id), "notes": notes}
+    return Response(show_node(cluster, node, accounts) | extras)

@@ -1,0 +1,52 @@
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from budgets.api.fields import ClusterField, Listing, Strict, actor_of
+from budgets.services import tokens
+from common.api import MomentField
+
+
+class NewTokenSerializer(Strict):
+    name = serializers.CharField(help_text="What it is for.")
+    cluster = ClusterField(default=None, allow_null=True, help_text="For this cluster's backend; admins only.")
+    expires = MomentField(default=None, allow_null=True)
+
+
+class TokenSerializer(NewTokenSerializer):
+    id = serializers.IntegerField()
+    user = serializers.CharField(allow_null=True)
+    prefix = serializers.CharField()
+    state = serializers.ChoiceField(["active", "expired", "revoked"])
+    created = MomentField()
+    last_used = MomentField(allow_null=True, help_text="To the minute.")
+
+
+class IssuedTokenSerializer(TokenSerializer):
+    token = serializers.CharField(help_text="Shown this once.")
+
+
+class Tokens(Listing):
+    @extend_schema(responses=TokenSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """Your own; an admin sees all."""
+        visible = tokens.visible_to(actor_of(request))
+        return self.page(visible, lambda rows: TokenSerializer(rows, many=True).data)
+
+    @extend_schema(request=NewTokenSerializer, responses={201: IssuedTokenSerializer})
+    def post(self, request: Request) -> Response:
+        body, actor = NewTokenSerializer.read(request.data), actor_of(request)
+        token, secret = tokens.issue_token(body.pop("cluster") or actor, actor=actor, **body)
+        reply = {**TokenSerializer(token).data, "token": secret}
+        return Response(reply, status=201, headers={"Cache-Control": "no-store"})
+
+
+class Revoke(APIView):
+    @extend_schema(request=None, responses=TokenSerializer)
+    def post(self, request: Request, number: int) -> Response:
+        token = get_object_or_404(tokens.visible_to(actor_of(request)), pk=number)
+        tokens.revoke_token(token, actor=actor_of(request))
+        return Response(TokenSerializer(token).data)

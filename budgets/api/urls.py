@@ -1,0 +1,46 @@
+from django.urls import path
+
+from budgets.api import budget, clusters, history, loans, nodes, requests, shares, tokens, users
+
+_OF_A_CLUSTER = [
+    ("", clusters.OneCluster, "cluster"),
+    ("budget/", budget.WholeBudget, "budget"),
+    ("budget/preview/", budget.WholeBudgetPreview, "budget-preview"),
+    ("shares/", shares.Shares, "shares"),
+    ("shares/preview/", shares.SharesPreview, "shares-preview"),
+    ("shares/copy/", shares.Copy, "shares-copy"),
+    ("shares/copy/preview/", shares.CopyPreview, "shares-copy-preview"),
+    ("scheduled-changes/", shares.ScheduledChanges, "scheduled-changes"),
+    ("scheduled-changes/<int:scheduled>/cancel/", shares.CancelScheduledChange, "scheduled-cancel"),
+    ("nodes/", nodes.Nodes, "nodes"),
+    ("nodes/<int:node>/", nodes.OneNode, "node"),
+    ("nodes/<int:node>/rename/", nodes.Rename, "node-rename"),
+    ("nodes/<int:node>/move/", nodes.Move, "node-move"),
+    ("nodes/<int:node>/archive/", nodes.Archive, "node-archive"),
+    ("nodes/<int:node>/managers/", nodes.Managers, "node-managers"),
+    ("loans/", loans.Loans, "loans"),
+    ("loans/<int:loan>/end/", loans.EndLoan, "loan-end"),
+    ("history/", history.History, "history"),
+    ("history/<int:change>/undo/", history.Undo, "undo"),
+]
+_OTHERS = [
+    ("clusters/", clusters.Clusters, "clusters"),
+    ("requests/", requests.Requests, "requests"),
+    ("requests/<int:number>/", requests.OneRequest, "request"),
+    ("requests/<int:number>/withdraw/", requests.Withdraw, "request-withdraw"),
+    ("requests/<int:number>/grant/", requests.Grant, "request-grant"),
+    ("requests/<int:number>/decline/", requests.Decline, "request-decline"),
+    ("requests/<int:number>/pass-up/", requests.PassUp, "request-pass-up"),
+    ("history/", history.AccessHistory, "access-history"),
+    ("users/", users.Users, "users"),
+    ("users/<name>/", users.OneUser, "user"),
+    ("me/", users.Me, "me"),
+    ("me/password/", users.MyPassword, "my-password"),
+    ("tokens/", tokens.Tokens, "tokens"),
+    ("tokens/<int:number>/revoke/", tokens.Revoke, "token-revoke"),
+]
+
+api = [
+    *(path(f"clusters/<cluster>/{route}", view.as_view(), name=name) for route, view, name in _OF_A_CLUSTER),
+    *(path(route, view.as_view(), name=name) for route, view, name in _OTHERS),
+]

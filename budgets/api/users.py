@@ -1,0 +1,91 @@
+from django.contrib.auth.models import User
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from budgets.api.fields import Listing, Strict, actor_of
+from budgets.authentication import IsAdmin
+from budgets.rights import Rights
+from budgets.services import users
+
+
+def _password(**options: bool) -> serializers.CharField:
+    return serializers.CharField(write_only=True, trim_whitespace=False, max_length=1000, **options)
+
+
+class UserSerializer(serializers.Serializer):
+    name = serializers.CharField(source="username")
+    email = serializers.CharField()
+    admin = serializers.BooleanField(source="is_superuser")
+    active = serializers.BooleanField(source="is_active")
+    last_sign_in = serializers.DateTimeField(source="last_login", allow_null=True, format="%Y-%m-%dT%H:%M:%SZ")
+
+
+class MeSerializer(UserSerializer):
+    manages = serializers.SerializerMethodField(help_text="The nodes on which you are named as a manager.")
+
+    def get_manages(self, user: User) -> list[str]:
+        rights = Rights(user)
+        return [rights.accounts[node_id].path for node_id in rights.managed()]
+
+
+class UserFactsSerializer(Strict):
+    email = serializers.CharField(required=False, allow_blank=True)
+    admin = serializers.BooleanField(required=False)
+    password = _password(required=False)
+
+
+class NewUserSerializer(UserFactsSerializer):
+    name = serializers.CharField()
+
+
+class UserChangeSerializer(UserFactsSerializer):
+    active = serializers.BooleanField(required=False, help_text="False stops their sign-in and their tokens.")
+
+
+class NewPasswordSerializer(Strict):
+    current = _password()
+    password = _password()
+
+
+class Users(Listing):
+    permission_classes = [IsAdmin]
+
+    @extend_schema(operation_id="users_list", responses=UserSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        return self.page(User.objects.order_by("username"), lambda rows: UserSerializer(rows, many=True).data)
+
+    @extend_schema(request=NewUserSerializer, responses={201: UserSerializer})
+    def post(self, request: Request) -> Response:
+        user = users.add_user(actor=actor_of(request), **NewUserSerializer.read(request.data))
+        return Response(UserSerializer(user).data, status=201)
+
+
+class OneUser(APIView):
+    permission_classes = [IsAdmin]
+
+    @extend_schema(responses=UserSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        return Response(UserSerializer(get_object_or_404(User, username=name)).data)
+
+    @extend_schema(request=UserChangeSerializer, responses=UserSerializer)
+    def patch(self, request: Request, name: str) -> Response:
+        user = get_object_or_404(User, username=name)
+        users.change_user(user, actor=actor_of(request), **UserChangeSerializer.read(request.data))
+        return Response(UserSerializer(user).data)
+
+
+class Me(APIView):
+    @extend_schema(responses=MeSerializer)
+    def get(self, request: Request) -> Response:
+        return Response(MeSerializer(request.user).data)
+
+
+class MyPassword(APIView):
+    @extend_schema(request=NewPasswordSerializer, responses={204: None})
+    def post(self, request: Request) -> Response:
+        users.change_own_password(actor_of(request), **NewPasswordSerializer.read(request.data))
+        return Response(status=204)

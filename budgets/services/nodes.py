@@ -1,0 +1,177 @@
+"""Adding, renaming, moving and archiving nodes, and naming their managers. None of it touches a run."""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from budgets.accounts import Accounts
+from budgets.assembly import NOTHING, Place
+from budgets.models import Change, Cluster, Node
+from budgets.names import name_fault, tidy_name
+from budgets.proposals import fingerprint
+from budgets.services.edit import Edit, place_of
+from budgets.services.shares import raise_share, rounded_down
+from budgets.services.users import checked_username
+from budgets.tree import MAX_NODES, PERSON, WHOLE
+from budgets.words import share_words, some_of
+from common.errors import Conflict, Refused, Stale
+
+
+def node_version(accounts: Accounts, node_id: int) -> str:
+    """Changes with the node's name, parent or managers."""
+    node = accounts[node_id]
+    return fingerprint([node.name, node.parent_id, node.archived, accounts.managers_of(node_id)])
+
+
+@transaction.atomic
+def add_nodes(
+    cluster: Cluster,
+    parent_id: int | None,
+    entries: Sequence[tuple[str, Fraction | None]],
+    *,
+    kind: str,
+    actor: User | None,
+    reason: str,
+    equal: bool = False,
+) -> list[Node]:
+    """Each entry is a name and its share on this cluster. `equal` makes every sibling's share blank."""
+    edit = Edit(actor)
+    edit.rights.require(parent_id)
+    edit.require_live(parent_id)
+    names = [_checked_name(name, kind) for name, _ in entries]
+    siblings = [node for node in edit.nodes.values() if node.parent_id == parent_id and not node.archived]
+    taken = {sibling.name for sibling in siblings}
+    for name in names:
+        if name in taken:
+            raise Conflict(f"There is a node called {name} under {edit.path(parent_id)} already.", field="name")
+        taken.add(name)
+    if len(edit.nodes) + len(names) > MAX_NODES:
+        raise Refused(f"The tree may have {MAX_NODES:,} nodes at most.")
+    if equal and any(share is not None for _, share in entries):
+        raise Refused("Give shares or make them all equal, not both.", field="equal")
+    nodes = edit.add(Place(parent_id, name, kind, False) for name in names)
+    for node, (_, share) in zip(nodes, entries, strict=True):
+        edit.set_share(cluster.pk, node.pk, share)
+    for sibling in siblings if equal else ():
+        edit.set_share(cluster.pk, sibling.pk, None)
+    edit.commit("node.add", f"Added {some_of(names)} to {edit.path(parent_id)}", reason, cluster=None, node=parent_id)
+    return nodes
+
+
+@transaction.atomic
+def rename_node(node_id: int, name: str, *, actor: User | None, reason: str, version: str | None = None) -> Change:
+    """Its old path still finds it. A person's node passes to the user of the new name."""
+    edit = _edit_of(node_id, actor, version)
+    node = edit.nodes[node_id]
+    edit.rights.require(node.parent_id)
+    name = _checked_name(name, node.kind)
+    if name == node.name:
+        raise Refused("That is its name already.", field="name")
+    edit.set_place(node_id, place_of(node)._replace(name=name))
+    return edit.commit("node.rename", f"Renamed {node.path} to {name}", reason, cluster=None, node=node.parent_id)
+
+
+@transaction.atomic
+def move_node(
+    cluster: Cluster,
+    node_id: int,
+    parent_id: int | None,
+    *,
+    actor: User | None,
+    reason: str,
+    share: Fraction | None = None,
+    version: str | None = None,
+) -> list[str]:
+    """On each cluster it keeps its hours, as far as the new parent has them unassigned.
+
+    `share` sets its share on this cluster instead, and its new siblings make room in proportion.
+    Returns a sentence for each cluster on which it lost hours.
+    """
+    edit = _edit_of(node_id, actor, version)
+    node = edit.nodes[node_id]
+    edit.rights.require(node.parent_id)
+    edit.rights.require(parent_id)
+    edit.require_live(parent_id)
+    if parent_id == node.parent_id:
+        raise Refused(f"It is under {edit.path(parent_id)} already.", field="parent")
+    notes = []
+    for each in Cluster.objects.all():
+        if each == cluster and share is not None:
+            siblings = edit.timeline(each.pk).at(edit.now).live_children(parent_id)
+            raise_share(edit, each.pk, siblings, node_id, share)
+        elif (lesser := _keep_hours(edit, each.pk, node_id, parent_id)) is not None:
+            notes.append(f"On {each} there was no room for all its hours: its share is {share_words(lesser)}.")
+    above_both = [above.id for above in edit.accounts.upwards(parent_id)]
+    scope = next((above.id for above in edit.accounts.upwards(node.parent_id) if above.id in above_both), None)
+    touched = [node.parent_id] if node.parent_id else []
+    edit.set_place(node_id, place_of(node)._replace(parent_id=parent_id))
+    summary = f"Moved {node.path} to {edit.path(parent_id)}"
+    edit.commit("node.move", summary, reason, cluster=None, node=scope, touched=touched)
+    return notes
+
+
+def _keep_hours(edit: Edit, cluster_id: int, node_id: int, parent_id: int | None) -> Fraction | None:
+    """Sets its share under the new parent, and returns it if that is worth less than the old one."""
+    timeline = edit.timeline(cluster_id)
+    budget = timeline.at(edit.now)
+    held = budget[node_id].own_cluster_share
+    parent_holds = budget[parent_id].own_cluster_share if parent_id else 1
+    siblings = [sibling.id for sibling in budget.live_children(parent_id)]
+    moments = timeline.moments(edit.now)
+    room = WHOLE - max(sum(timeline.share_at(moment, each) or 0 for each in siblings) for moment in moments)
+    # Blank shares have no claim to a figure, but must not be left with nothing.
+    room /= 1 + sum(budget[each].blank for each in siblings)
+    share = rounded_down(min(room, held / parent_holds * 100)) if parent_holds else NOTHING
+    edit.set_share(cluster_id, node_id, share)
+    return share if room * parent_holds / 100 < held else None
+
+
+@transaction.atomic
+def archive_node(node_id: int, *, actor: User | None, reason: str, version: str | None = None) -> Change:
+    """With all beneath it, on every cluster. Its record stays; new work on it runs unallocated."""
+    edit = _edit_of(node_id, actor, version)
+    node = edit.accounts[node_id]
+    edit.rights.require(node.parent_id)
+    for each in edit.accounts:
+        if not each.archived and node in edit.accounts.upwards(each.id):
+            edit.archive(each.id)
+    return edit.commit("node.archive", f"Archived {node.path}", reason, cluster=None, node=node.parent_id)
+
+
+@transaction.atomic
+def name_managers(
+    node_id: int, usernames: Iterable[str], *, actor: User | None, reason: str, version: str | None = None
+) -> Change:
+    """These take the place of the present ones."""
+    edit = _edit_of(node_id, actor, version)
+    edit.rights.require(node_id)
+    if edit.accounts[node_id].kind == PERSON:
+        raise Refused("A person has nothing beneath to manage.", field="managers")
+    present = edit.accounts.managers_of(node_id)
+    names = sorted({name if name in present else checked_username(name, "managers") for name in usernames})
+    edit.set_managers(node_id, names)
+    if not edit.steps:
+        raise Refused("Those are its managers already.", field="managers")
+    summary = f"Named {some_of(names) or 'nobody'} to manage {edit.path(node_id)}"
+    return edit.commit("node.managers", summary, reason, cluster=None, node=node_id)
+
+
+def _edit_of(node_id: int, actor: User | None, version: str | None) -> Edit:
+    edit = Edit(actor)
+    edit.require_live(node_id)
+    if version is not None and version != node_version(edit.accounts, node_id):
+        managers = ", ".join(edit.accounts.managers_of(node_id)) or "nobody"
+        raise Stale(
+            f"Someone else changed this node after you read it. It is now {edit.path(node_id)}, managed by {managers}."
+        )
+    return edit
+
+
+def _checked_name(name: str, kind: str) -> str:
+    if kind == PERSON:
+        return checked_username(name, "name")
+    if fault := name_fault(tidy_name(name)):
+        raise Refused(fault.capitalize(), field="name")
+    return tidy_name(name)

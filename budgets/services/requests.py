@@ -1,0 +1,171 @@
+"""Requests for more time: asking, amending, withdrawing, declining and passing up. Granting is in `grants`."""
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.urls import reverse
+
+from budgets import history
+from budgets.accounts import Account, Accounts
+from budgets.models import Cluster, TimeRequest
+from budgets.rights import Rights, nearest_managers
+from budgets.stamp import take_lock
+from budgets.tree import MAX_GPUS
+from budgets.words import weekly_words, zoned
+from common import clock
+from common.errors import Conflict, Forbidden, Refused, Stale
+from notifications.kinds import Kind
+from notifications.services import notify
+
+State = TimeRequest.State
+
+
+def level_of(request: TimeRequest, accounts: Accounts) -> Account:
+    """The node whose siblings would give the time: the asker's, or an ancestor once it was passed up."""
+    return list(accounts.upwards(request.node_id))[: request.passed_up + 1][-1]
+
+
+def is_own(request: TimeRequest, rights: Rights) -> bool:
+    return rights.username in (request.asker.username, rights.accounts[request.node_id].username or None)
+
+
+def may_decide(request: TimeRequest, rights: Rights) -> bool:
+    managed = rights.manages(level_of(request, rights.accounts).parent_id)
+    return request.state == State.OPEN and managed and not is_own(request, rights)
+
+
+def waiting_for(user: User) -> list[TimeRequest]:
+    """The open requests that this user may decide, oldest first."""
+    rights = Rights(user)
+    requests = TimeRequest.objects.filter(state=State.OPEN, node__archived=False).order_by("id")
+    return [each for each in requests.select_related("cluster", "node", "asker") if may_decide(each, rights)]
+
+
+def terms(amount: int, until: int | None) -> str:
+    return weekly_words(amount) + (f" until {zoned(until)}" if until else "")
+
+
+@transaction.atomic
+def ask(cluster: Cluster, node_id: int, amount: int, *, until: int | None, reason: str, actor: User) -> TimeRequest:
+    """`amount` is GPU-seconds a week on top of what the node has."""
+    take_lock()
+    rights = Rights(actor)
+    node = rights.accounts[node_id]
+    if not rights.speaks_for(node_id):
+        raise Forbidden(f"Only whoever holds or manages {node.path} can ask for more time for it.")
+    if node.archived:
+        raise Conflict(f"{node.path} is archived.", field="node")
+    if cluster.time_requests.filter(node_id=node_id, asker=actor, state=State.OPEN).exists():
+        raise Conflict(f"You have an open request for {node.path}. Amend that one.", field="node")
+    request = TimeRequest(cluster=cluster, node_id=node_id, asker=actor, asked_at=clock.now())
+    _set_terms(request, amount, until, reason)
+    request.save()
+    _record(request, actor, "request.ask", f"Asked for {terms(amount, until)} more for {node.path}", reason)
+    _tell_deciders(request, f"{actor} asks for", but=actor)
+    return request
+
+
+@transaction.atomic
+def amend(request: TimeRequest, amount: int, *, until: int | None, reason: str, actor: User) -> None:
+    _reread_as_asker(request, actor)
+    _set_terms(request, amount, until, reason)
+    request.revision += 1
+    request.save()
+    summary = f"Amended the request for {request.node.path} to {terms(amount, until)}"
+    _record(request, actor, "request.amend", summary, reason)
+    _tell_deciders(request, f"{actor} now asks for", but=actor)
+
+
+@transaction.atomic
+def withdraw(request: TimeRequest, *, actor: User) -> None:
+    _reread_as_asker(request, actor)
+    request.state, request.decided_at = State.WITHDRAWN, clock.now()
+    request.save()
+    _record(request, actor, "request.withdraw", f"Withdrew the request for {request.node.path}", "")
+
+
+@transaction.atomic
+def decline(request: TimeRequest, *, answer: str, actor: User, revision: int | None = None) -> None:
+    take_lock()
+    reread_as_decider(request, Rights(actor), revision)
+    close(request, State.DECLINED, answer, actor)
+    _record(request, actor, "request.decline", f"Declined {request.asker}'s request for {request.node.path}", answer)
+    tell_asker(request, f"{actor} declined your request for {request.node.path} on {request.cluster}.")
+
+
+@transaction.atomic
+def pass_up(request: TimeRequest, *, answer: str, actor: User, revision: int | None = None) -> None:
+    """To the managers one level higher, who can take the time from further away."""
+    take_lock()
+    rights = Rights(actor)
+    reread_as_decider(request, rights, revision)
+    if level_of(request, rights.accounts).parent_id is None:
+        raise Conflict("This request is at the top of the tree already.")
+    request.passed_up += 1
+    request.revision += 1
+    request.answer = history.checked_reason(answer, "answer")
+    request.save()
+    _record(request, actor, "request.pass", f"Passed up {request.asker}'s request for {request.node.path}", answer)
+    _tell_deciders(request, f"{actor} passes up {request.asker}'s request for", but=request.asker)
+    tell_asker(request, f"{actor} passed up your request for {request.node.path} on {request.cluster}.")
+
+
+def reread_as_decider(request: TimeRequest, rights: Rights, revision: int | None) -> None:
+    """Call it under the lock. `revision` is the one that they read."""
+    request.refresh_from_db()
+    rights.require(level_of(request, rights.accounts).parent_id)
+    if is_own(request, rights):
+        raise Forbidden("Nobody decides their own request.")
+    _require_open(request)
+    if revision is not None and revision != request.revision:
+        raise Stale(f"This request changed after you read it. It is for {terms(request.amount, request.until)}.")
+
+
+def close(request: TimeRequest, state: str, answer: str, actor: User) -> None:
+    request.state, request.decider, request.decided_at = state, actor, clock.now()
+    request.answer = history.checked_reason(answer, "answer")
+    request.save()
+
+
+def tell_asker(request: TimeRequest, title: str) -> None:
+    url = reverse("request", args=[request.pk])
+    notify([request.asker], Kind.REQUEST_OUTCOME, title, body=request.answer, url=url)
+
+
+def _reread_as_asker(request: TimeRequest, actor: User) -> None:
+    take_lock()
+    request.refresh_from_db()
+    if request.asker != actor:
+        raise Forbidden(f"Only {request.asker} can change this request.")
+    _require_open(request)
+
+
+def _require_open(request: TimeRequest) -> None:
+    if request.state != State.OPEN:
+        raise Conflict(f"This request has been {request.state} already.")
+
+
+def _set_terms(request: TimeRequest, amount: int, until: int | None, reason: str) -> None:
+    most = (request.cluster.gpus or MAX_GPUS) * clock.WEEK
+    if amount <= 0:
+        raise Refused("Ask for more than nothing.", field="gpu_hours")
+    if amount > most:
+        raise Refused(f"All of {request.cluster} has only {weekly_words(most)}.", field="gpu_hours")
+    if until is not None and until <= clock.now():
+        raise Refused("Give a time in the future, or none to ask for good.", field="until")
+    request.amount, request.until, request.reason = amount, until, history.checked_reason(reason)
+
+
+def _record(request: TimeRequest, actor: User, action: str, summary: str, reason: str) -> None:
+    history.record(
+        actor=actor, action=action, summary=summary, reason=reason, cluster=request.cluster, node=request.node_id
+    )
+
+
+def _tell_deciders(request: TimeRequest, who_does_what: str, *, but: User) -> None:
+    notify(
+        nearest_managers(level_of(request, Accounts.load()).parent_id, but=but),
+        Kind.REQUEST,
+        f"{who_does_what} {terms(request.amount, request.until)} for {request.node.path} on {request.cluster}.",
+        body=request.reason,
+        url=reverse("request", args=[request.pk]),
+    )

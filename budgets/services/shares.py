@@ -1,0 +1,159 @@
+"""Setting the shares and caps of a node's children, now or from a date."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from math import floor
+
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from budgets.assembly import transfer
+from budgets.history import checked_reason
+from budgets.models import Change, Cluster, ScheduledChange, Share
+from budgets.models.shares import share_to_text
+from budgets.proposals import version_of
+from budgets.services.edit import Edit
+from budgets.timeline import Shares, timeline_of
+from budgets.tree import BudgetNode
+from budgets.words import share_words, some_of, zoned
+from common import clock
+from common.errors import Conflict, Refused, Stale
+
+MILLIONTH = Fraction(1, 10**6)
+
+
+@transaction.atomic
+def set_shares(
+    cluster: Cluster,
+    parent_id: int | None,
+    shares: Shares,
+    *,
+    actor: User | None,
+    reason: str,
+    caps: Mapping[int, int | None] | None = None,
+    version: str | None = None,
+    at: int | None = None,
+) -> Change:
+    """Children that are not named keep what they have. `version` is `version_of` them, as they were read."""
+    edit = Edit(actor)
+    edit.rights.require(parent_id)
+    caps = caps or {}
+    children = edit.timeline(cluster.pk).at(edit.now).live_children(parent_id)
+    if version is not None and version != version_of(children):
+        raise Stale(f"Someone else changed the shares under {edit.path(parent_id)} after you read them.")
+    if strangers := {*shares, *caps} - {child.id for child in children}:
+        raise Conflict(f"{edit.path(min(strangers))} is not under {edit.path(parent_id)}.", field="shares")
+    if at is not None:
+        if caps:
+            raise Refused("A cap can't be scheduled. Change it by itself.", field="at")
+        return _schedule(edit, cluster, parent_id, shares, at, reason)
+    for node_id, share in shares.items():
+        edit.set_share(cluster.pk, node_id, share)
+    for node_id, max_gpus in caps.items():
+        edit.set_cap(cluster.pk, node_id, max_gpus)
+    if not edit.steps:
+        raise Refused("This changes nothing.", field="shares")
+    what = " and ".join(dict.fromkeys(f"{step['what']}s" for step in edit.steps))
+    summary = f"Changed {what} under {edit.path(parent_id)}"
+    return edit.commit("shares.set", summary, reason, cluster=cluster, node=parent_id)
+
+
+def _schedule(edit: Edit, cluster: Cluster, parent_id: int | None, shares: Shares, at: int, reason: str) -> Change:
+    if at <= edit.now:
+        raise Refused("Give a time in the future, or none for a change at once.", field="at")
+    timeline = edit.timeline(cluster.pk)
+    if not timeline.has_budget:
+        raise Refused(f"{cluster} has no budget yet, and its first one can't wait for a date.", field="at")
+    shares = {node_id: share for node_id, share in shares.items() if share != timeline.share_at(at, node_id)}
+    if not shares:
+        raise Refused("This changes nothing.", field="shares")
+    scheduled = ScheduledChange.objects.create(
+        cluster=cluster, parent_id=parent_id, at=at, author=edit.actor, reason=checked_reason(reason)
+    )
+    Share.objects.bulk_create(
+        Share(cluster=cluster, node_id=node_id, since=at, percent=share_to_text(share), scheduled=scheduled)
+        for node_id, share in shares.items()
+    )
+    edit.touch(cluster.pk, at)
+    told = some_of([f"{edit.path(node_id)} {share_words(share)}" for node_id, share in shares.items()])
+    summary = f"Scheduled for {zoned(at)}: {told}"
+    return edit.commit(
+        "shares.schedule", summary, reason, cluster=cluster, node=parent_id, touched=shares, scheduled=scheduled.pk
+    )
+
+
+@transaction.atomic
+def cancel_scheduled(scheduled: ScheduledChange, *, actor: User | None, reason: str = "") -> Change:
+    edit = Edit(actor)
+    edit.rights.require(scheduled.parent_id)
+    touched = list(scheduled.shares.values_list("node_id", flat=True))
+    drop_scheduled(edit, scheduled.pk)
+    summary = f"Cancelled the change under {edit.path(scheduled.parent_id)} for {zoned(scheduled.at)}"
+    change = edit.commit(
+        "shares.cancel", summary, reason, cluster=scheduled.cluster, node=scheduled.parent_id, touched=touched
+    )
+    Change.objects.filter(action="shares.schedule", details__scheduled=scheduled.pk).update(undone_by=change)
+    return change
+
+
+def drop_scheduled(edit: Edit, scheduled_id: int) -> None:
+    scheduled = ScheduledChange.objects.filter(pk=scheduled_id).first()
+    if scheduled is None:
+        raise Conflict("This change is no longer scheduled.")
+    if scheduled.at <= edit.now:
+        raise Conflict("This change has taken effect. Undo it in the history.")
+    edit.touch(scheduled.cluster_id, scheduled.at)
+    scheduled.delete()
+
+
+def shares_to_copy(cluster: Cluster, source: Cluster, parent_id: int | None) -> Shares:
+    """The source's shares for everything beneath the node, where they differ. Loans and caps stay behind."""
+    now, here, there = clock.now(), timeline_of(cluster), timeline_of(source)
+    if not there.has_budget:
+        raise Refused(f"{source} has no budget to copy.", field="source")
+    shares = {
+        node.id: there.share_at(now, node.id)
+        for node in here.at(now).descendants(parent_id)
+        if here.share_at(now, node.id) != there.share_at(now, node.id)
+    }
+    if not shares:
+        raise Refused(f"These shares are the same on {source} already.", field="source")
+    return shares
+
+
+@transaction.atomic
+def copy_shares(
+    cluster: Cluster,
+    source: Cluster,
+    parent_id: int | None,
+    *,
+    actor: User | None,
+    reason: str,
+    version: str | None = None,
+) -> Change:
+    """`version` is `version_of` all that lies beneath the node."""
+    edit = Edit(actor)
+    edit.rights.require(parent_id)
+    if version is not None and version != version_of(timeline_of(cluster).at(edit.now).descendants(parent_id)):
+        raise Stale(f"Someone else changed the shares under {edit.path(parent_id)} after you read them.")
+    for node_id, share in shares_to_copy(cluster, source, parent_id).items():
+        edit.set_share(cluster.pk, node_id, share)
+    summary = f"Copied the shares under {edit.path(parent_id)} from {source}"
+    return edit.commit("shares.copy", summary, reason, cluster=cluster, node=parent_id)
+
+
+def raise_share(
+    edit: Edit, cluster_id: int, siblings: list[BudgetNode], node_id: int, by: Fraction, lender_id: int | None = None
+) -> None:
+    """For good, at the lender's cost; with none, from the unassigned rest and then from all the others."""
+    own = {node_id: Fraction(0)} | {sibling.id: sibling.own_share for sibling in siblings}
+    # Blank shares stay blank: they take what is left, which is their part of the cost.
+    blanks = {sibling.id for sibling in siblings if sibling.blank} - {node_id, lender_id}
+    for each_id, part in transfer(own, lender_id, node_id, by).items():
+        if each_id not in blanks:
+            edit.set_share(cluster_id, each_id, rounded_down(own[each_id] + part))
+
+
+def rounded_down(share: Fraction) -> Fraction:
+    """To what a person can type back; down, so that siblings never pass 100%."""
+    return floor(share / MILLIONTH) * MILLIONTH
