@@ -28,7 +28,10 @@ class Describer:
             what = step["what"]
             if step["cluster"] and step["cluster"] != change.cluster_id and len(self.clusters) > 1:
                 what += f" on {self.clusters[step['cluster']]}"
-            before, after = self._words(step["what"], step["before"]), self._words(step["what"], step["after"])
+            before, after = (
+                self._words(step["what"], step["before"]),
+                self._words(step["what"], step["after"]),
+            )
             yield Line(self.accounts[step["node"]].path, what, before, after)
 
     def _words(self, what: str, value: object) -> str:

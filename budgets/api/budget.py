@@ -50,7 +50,9 @@ class BudgetNodeSerializer(Strict):
 class BudgetSerializer(Strict):
     version = serializers.IntegerField(read_only=True, help_text="Also the ETag.")
     nodes = serializers.ListField(child=BudgetNodeSerializer(), max_length=MAX_NODES)
-    notes = serializers.ListField(child=serializers.CharField(), read_only=True, help_text="On how a PUT was read.")
+    notes = serializers.ListField(
+        child=serializers.CharField(), read_only=True, help_text="On how a PUT was read."
+    )
 
 
 class DifferenceSerializer(serializers.Serializer):
@@ -75,7 +77,9 @@ class ReadOptions(serializers.Serializer):
 
 class WriteOptions(Strict):
     reason = reason_field(required=False)
-    archive = serializers.BooleanField(default=False, help_text="Archive nodes left out that no cluster funds.")
+    archive = serializers.BooleanField(
+        default=False, help_text="Archive nodes left out that no cluster funds."
+    )
 
 
 A_BUDGET = {"application/json": BudgetSerializer, "text/csv": OpenApiTypes.STR}
@@ -113,7 +117,9 @@ class WholeBudgetPreview(APIView):
         """What a PUT of this budget would add, change and archive. Saves nothing."""
         found = cluster_named(cluster)
         rows, notes = _rows_of(request, found)
-        preview = preview_budget(found, rows, archive=WriteOptions.read(request.query_params.dict())["archive"])
+        preview = preview_budget(
+            found, rows, archive=WriteOptions.read(request.query_params.dict())["archive"]
+        )
         preview.notes[:0] = notes
         return Response(BudgetPreviewSerializer(preview).data)
 

@@ -86,11 +86,15 @@ class ClusterField(serializers.CharField):
 
 def reason_field(*, required: bool = True) -> serializers.CharField:
     optional: dict[str, Any] = {} if required else {"default": "", "allow_blank": True}
-    return serializers.CharField(max_length=MAX_REASON_LENGTH, help_text="Why; it goes in the history.", **optional)
+    return serializers.CharField(
+        max_length=MAX_REASON_LENGTH, help_text="Why; it goes in the history.", **optional
+    )
 
 
 def parent_field() -> serializers.CharField:
-    return serializers.CharField(default="", allow_blank=True, help_text="A path; none for the top of the tree.")
+    return serializers.CharField(
+        default="", allow_blank=True, help_text="A path; none for the top of the tree."
+    )
 
 
 def cap_field(**options: Any) -> serializers.IntegerField:
@@ -98,7 +102,9 @@ def cap_field(**options: Any) -> serializers.IntegerField:
 
 
 def version_field() -> serializers.CharField:
-    return serializers.CharField(required=False, help_text="As it was read. If it has moved on, the reply is 412.")
+    return serializers.CharField(
+        required=False, help_text="As it was read. If it has moved on, the reply is 412."
+    )
 
 
 class Reason(Strict):

@@ -76,7 +76,11 @@ def _show(request: Request, changes: Iterable[Change]) -> Any:
     describer, rights = Describer(), Rights(actor_of(request))
     rows = [
         vars(change)
-        | {"actor": change.actor, "lines": describer.lines(change), "may_undo": history.may_undo(change, rights)}
+        | {
+            "actor": change.actor,
+            "lines": describer.lines(change),
+            "may_undo": history.may_undo(change, rights),
+        }
         for change in changes
     ]
     return ChangeSerializer(rows, many=True).data

@@ -33,7 +33,9 @@ class Loans(Listing):
     @extend_schema(responses=LoanSerializer(many=True))
     def get(self, request: Request, cluster: str) -> Response:
         """Those that are running or yet to start."""
-        return self.page(open_loans(cluster_named(cluster)), lambda rows: LoanSerializer(rows, many=True).data)
+        return self.page(
+            open_loans(cluster_named(cluster)), lambda rows: LoanSerializer(rows, many=True).data
+        )
 
     @extend_schema(request=NewLoanSerializer, responses={201: LoanSerializer})
     def post(self, request: Request, cluster: str) -> Response:

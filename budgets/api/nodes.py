@@ -69,7 +69,9 @@ class Nodes(APIView):
         parent_id = parent_with_path(body.pop("parent"))
         added = nodes.add_nodes(found, parent_id, entries, actor=actor_of(request), **body)
         budget, accounts = budget_at(found, clock.now()), Accounts.load()
-        return Response({"nodes": [show_node(found, budget[node.pk], accounts) for node in added]}, status=201)
+        return Response(
+            {"nodes": [show_node(found, budget[node.pk], accounts) for node in added]}, status=201
+        )
 
 
 class OneNode(APIView):

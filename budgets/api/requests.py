@@ -54,7 +54,7 @@ class TimeRequestSerializer(NewTimeRequestSerializer):
         return requests.may_decide(asked, self.context["rights"])
 
     def get_recent_use(self, asked: TimeRequest) -> str:
-        return reverse("api:node-recent-use", args=[asked.cluster.name, asked.node_id])
+        return reverse("api:node-recent-use", args=[asked.cluster.name], query={"path": asked.node.path})
 
 
 class RequestAnswerSerializer(Strict):
@@ -65,9 +65,13 @@ class RequestAnswerSerializer(Strict):
 class GrantSerializer(RequestAnswerSerializer):
     answer = reason_field(required=False)
     gpu_hours = HoursField(source="amount", required=False, help_text="What was asked, if not given.")
-    until = MomentField(required=False, allow_null=True, help_text="What was asked, if not given. Null: for good.")
+    until = MomentField(
+        required=False, allow_null=True, help_text="What was asked, if not given. Null: for good."
+    )
     lender = serializers.CharField(
-        default=None, allow_null=True, help_text="A sibling's path. Null: the unassigned rest, then all siblings."
+        default=None,
+        allow_null=True,
+        help_text="A sibling's path. Null: the unassigned rest, then all siblings.",
     )
 
 
@@ -76,7 +80,9 @@ class RequestFilter(serializers.Serializer):
 
 
 class Requests(Listing):
-    @extend_schema(operation_id="requests_list", parameters=[RequestFilter], responses=TimeRequestSerializer(many=True))
+    @extend_schema(
+        operation_id="requests_list", parameters=[RequestFilter], responses=TimeRequestSerializer(many=True)
+    )
     def get(self, request: Request) -> Response:
         wanted = RequestFilter(data=request.query_params)
         wanted.is_valid(raise_exception=True)
@@ -94,7 +100,9 @@ class Requests(Listing):
     def post(self, request: Request) -> Response:
         """Ask for more time for a node that you hold or manage."""
         body = NewTimeRequestSerializer.read(request.data)
-        asked = requests.ask(node_id=node_with_path(body.pop("node"), "node"), actor=actor_of(request), **body)
+        asked = requests.ask(
+            node_id=node_with_path(body.pop("node"), "node"), actor=actor_of(request), **body
+        )
         return _reply(request, asked, status=201)
 
 

@@ -39,13 +39,17 @@ class FamilySerializer(serializers.Serializer):
 
 class ProposalSerializer(Parent):
     shares = serializers.DictField(
-        child=ShareField(allow_null=True), default=dict, help_text="By the child's name; null for a blank share."
+        child=ShareField(allow_null=True),
+        default=dict,
+        help_text="By the child's name; null for a blank share.",
     )
     at = MomentField(default=None, allow_null=True, help_text="Schedule it for this time.")
 
 
 class NewSharesSerializer(ProposalSerializer):
-    caps = serializers.DictField(child=fields.cap_field(), default=dict, help_text="By name; null for no cap.")
+    caps = serializers.DictField(
+        child=fields.cap_field(), default=dict, help_text="By name; null for no cap."
+    )
     reason = fields.reason_field()
     version = fields.version_field()
 
@@ -125,7 +129,9 @@ class Copy(APIView):
         """Give everything beneath a node the shares that it has on another cluster."""
         found, body = cluster_named(cluster), CopySerializer.read(request.data)
         parent_id = parent_with_path(body.pop("parent"))
-        return changed(request, shares.copy_shares(found, parent_id=parent_id, actor=actor_of(request), **body))
+        return changed(
+            request, shares.copy_shares(found, parent_id=parent_id, actor=actor_of(request), **body)
+        )
 
 
 class CopyPreview(APIView):
@@ -151,7 +157,9 @@ class CancelScheduledChange(APIView):
     def post(self, request: Request, cluster: str, scheduled: int) -> Response:
         found = cluster_named(cluster)
         change = get_object_or_404(found.scheduled_changes, pk=scheduled)
-        return changed(request, shares.cancel_scheduled(change, actor=actor_of(request), **Reason.read(request.data)))
+        return changed(
+            request, shares.cancel_scheduled(change, actor=actor_of(request), **Reason.read(request.data))
+        )
 
 
 def _managed_parent(request: Request, body: dict[str, Any]) -> int | None:

@@ -12,7 +12,9 @@ from common.api import MomentField
 
 class NewTokenSerializer(Strict):
     name = serializers.CharField(help_text="What it is for.")
-    cluster = ClusterField(default=None, allow_null=True, help_text="For this cluster's backend; admins only.")
+    cluster = ClusterField(
+        default=None, allow_null=True, help_text="For this cluster's backend; admins only."
+    )
     expires = MomentField(default=None, allow_null=True)
 
 

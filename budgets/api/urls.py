@@ -33,7 +33,7 @@ _OTHERS = [
     ("requests/<int:number>/pass-up/", requests.PassUp, "request-pass-up"),
     ("history/", history.AccessHistory, "access-history"),
     ("users/", users.Users, "users"),
-    ("users/<name>/", users.OneUser, "user"),
+    ("users/<str:name>/", users.OneUser, "user"),
     ("me/", users.Me, "me"),
     ("me/password/", users.MyPassword, "my-password"),
     ("tokens/", tokens.Tokens, "tokens"),
@@ -41,6 +41,6 @@ _OTHERS = [
 ]
 
 api = [
-    *(path(f"clusters/<cluster>/{route}", view.as_view(), name=name) for route, view, name in _OF_A_CLUSTER),
+    *(path(f"clusters/<str:cluster>/{route}", view.as_view(), name=name) for route, view, name in _OF_A_CLUSTER),
     *(path(route, view.as_view(), name=name) for route, view, name in _OTHERS),
 ]

@@ -21,7 +21,9 @@ class UserSerializer(serializers.Serializer):
     email = serializers.CharField()
     admin = serializers.BooleanField(source="is_superuser")
     active = serializers.BooleanField(source="is_active")
-    last_sign_in = serializers.DateTimeField(source="last_login", allow_null=True, format="%Y-%m-%dT%H:%M:%SZ")
+    last_sign_in = serializers.DateTimeField(
+        source="last_login", allow_null=True, format="%Y-%m-%dT%H:%M:%SZ"
+    )
 
 
 class MeSerializer(UserSerializer):

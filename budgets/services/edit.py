@@ -178,7 +178,9 @@ class Edit:
 
     def _note(self, what: str, node_id: int, cluster_id: int | None, before: Any, after: Any) -> None:
         parent_id = self.accounts[node_id].parent_id if node_id in self.accounts else None
-        first = Step(what=what, node=node_id, parent=parent_id, cluster=cluster_id, before=before, after=after)
+        first = Step(
+            what=what, node=node_id, parent=parent_id, cluster=cluster_id, before=before, after=after
+        )
         self._steps.setdefault((what, node_id, cluster_id), first)["after"] = after
 
     def _save_places(self, steps: list[Step]) -> None:

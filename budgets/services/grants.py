@@ -90,7 +90,9 @@ def _parent_holds(budget: Budget, node: BudgetNode) -> Fraction:
     return budget[node.parent_id].own_cluster_share if node.parent_id else Fraction(1)
 
 
-def _rises(budget: Budget, level: BudgetNode, node_id: int, extra: Fraction) -> Iterator[tuple[BudgetNode, Fraction]]:
+def _rises(
+    budget: Budget, level: BudgetNode, node_id: int, extra: Fraction
+) -> Iterator[tuple[BudgetNode, Fraction]]:
     """By how much each share on the way down must rise, so that all the extra time reaches the asker."""
     yield level, extra / _parent_holds(budget, level) * 100
     for node in budget.lineage(node_id)[level.depth :]:
@@ -103,6 +105,8 @@ def _check_terms(request: TimeRequest, amount: int, until: int | None, now: int)
     if not request.cluster.gpus:
         raise Conflict(f"{request.cluster} has no healthy GPUs, so hours can't be turned into a share.")
     if not 0 < amount <= request.amount:
-        raise Refused(f"Grant more than nothing, and {weekly_words(request.amount)} at most.", field="gpu_hours")
+        raise Refused(
+            f"Grant more than nothing, and {weekly_words(request.amount)} at most.", field="gpu_hours"
+        )
     if until is not None and until <= now:
         raise Refused("Give a time in the future, or none to grant it for good.", field="until")

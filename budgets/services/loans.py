@@ -33,7 +33,7 @@ def lend(
     reason: str,
     starts: int | None = None,
 ) -> Loan:
-    """`share` is percent of their parent. If the lender's share later falls below it, the loan shrinks too."""
+    """`share` is percent of their parent. If the lender's share falls below it, the loan shrinks too."""
     edit = Edit(actor)
     lender, borrower = edit.accounts[lender_id], edit.accounts[borrower_id]
     if not edit.rights.speaks_for(lender_id):
@@ -63,7 +63,9 @@ def lend(
     edit.touch(cluster.pk, starts)
     period = f"from {zoned(starts)} " * (starts > edit.now) + f"until {zoned(ends)}"
     summary = f"Lent {share_words(share)} from {lender.path} to {borrower.name} {period}"
-    edit.commit("loan.make", summary, reason, cluster=cluster, node=lender_id, touched=[borrower_id], loan=loan.pk)
+    edit.commit(
+        "loan.make", summary, reason, cluster=cluster, node=lender_id, touched=[borrower_id], loan=loan.pk
+    )
     return loan
 
 
@@ -81,7 +83,9 @@ def end_loan(loan: Loan, *, actor: User | None, reason: str = "") -> Change:
     call_in(edit, Q(pk=loan.pk))
     summary = f"Ended the loan of {share_words(loan.share)} to {edit.path(loan.borrower_id)} early"
     touched = [loan.lender_id] if loan.lender_id else []
-    change = edit.commit("loan.end", summary, reason, cluster=loan.cluster, node=loan.borrower_id, touched=touched)
+    change = edit.commit(
+        "loan.end", summary, reason, cluster=loan.cluster, node=loan.borrower_id, touched=touched
+    )
     Change.objects.filter(action="loan.make", details__loan=loan.pk).update(undone_by=change)
     return change
 
@@ -116,6 +120,6 @@ def _warn(loan: Loan, now: int) -> None:
         Kind.LOAN_ENDING,
         f"The loan to {accounts[loan.borrower_id].path} on {loan.cluster} ends in"
         f" {formatting.duration(loan.ends - now)}.",
-        body=f"Its {share_words(loan.share)} goes back on {zoned(loan.ends)}. Running work keeps its protection.",
+        body=f"Its {share_words(loan.share)} goes back on {zoned(loan.ends)}. No protection is cut short.",
         url=reverse("budget-plans", args=[loan.cluster.name]),
     )

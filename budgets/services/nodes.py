@@ -45,7 +45,9 @@ def add_nodes(
     taken = {sibling.name for sibling in siblings}
     for name in names:
         if name in taken:
-            raise Conflict(f"There is a node called {name} under {edit.path(parent_id)} already.", field="name")
+            raise Conflict(
+                f"There is a node called {name} under {edit.path(parent_id)} already.", field="name"
+            )
         taken.add(name)
     if len(edit.nodes) + len(names) > MAX_NODES:
         raise Refused(f"The tree may have {MAX_NODES:,} nodes at most.")
@@ -56,12 +58,16 @@ def add_nodes(
         edit.set_share(cluster.pk, node.pk, share)
     for sibling in siblings if equal else ():
         edit.set_share(cluster.pk, sibling.pk, None)
-    edit.commit("node.add", f"Added {some_of(names)} to {edit.path(parent_id)}", reason, cluster=None, node=parent_id)
+    edit.commit(
+        "node.add", f"Added {some_of(names)} to {edit.path(parent_id)}", reason, cluster=None, node=parent_id
+    )
     return nodes
 
 
 @transaction.atomic
-def rename_node(node_id: int, name: str, *, actor: User | None, reason: str, version: str | None = None) -> Change:
+def rename_node(
+    node_id: int, name: str, *, actor: User | None, reason: str, version: str | None = None
+) -> Change:
     """Its old path still finds it. A person's node passes to the user of the new name."""
     edit = _edit_of(node_id, actor, version)
     node = edit.nodes[node_id]
@@ -70,7 +76,9 @@ def rename_node(node_id: int, name: str, *, actor: User | None, reason: str, ver
     if name == node.name:
         raise Refused("That is its name already.", field="name")
     edit.set_place(node_id, place_of(node)._replace(name=name))
-    return edit.commit("node.rename", f"Renamed {node.path} to {name}", reason, cluster=None, node=node.parent_id)
+    return edit.commit(
+        "node.rename", f"Renamed {node.path} to {name}", reason, cluster=None, node=node.parent_id
+    )
 
 
 @transaction.atomic
@@ -102,9 +110,13 @@ def move_node(
             siblings = edit.timeline(each.pk).at(edit.now).live_children(parent_id)
             raise_share(edit, each.pk, siblings, node_id, share)
         elif (lesser := _keep_hours(edit, each.pk, node_id, parent_id)) is not None:
-            notes.append(f"On {each} there was no room for all its hours: its share is {share_words(lesser)}.")
+            notes.append(
+                f"On {each} there was no room for all its hours: its share is {share_words(lesser)}."
+            )
     above_both = [above.id for above in edit.accounts.upwards(parent_id)]
-    scope = next((above.id for above in edit.accounts.upwards(node.parent_id) if above.id in above_both), None)
+    scope = next(
+        (above.id for above in edit.accounts.upwards(node.parent_id) if above.id in above_both), None
+    )
     touched = [node.parent_id] if node.parent_id else []
     edit.set_place(node_id, place_of(node)._replace(parent_id=parent_id))
     summary = f"Moved {node.path} to {edit.path(parent_id)}"
@@ -164,7 +176,8 @@ def _edit_of(node_id: int, actor: User | None, version: str | None) -> Edit:
     if version is not None and version != node_version(edit.accounts, node_id):
         managers = ", ".join(edit.accounts.managers_of(node_id)) or "nobody"
         raise Stale(
-            f"Someone else changed this node after you read it. It is now {edit.path(node_id)}, managed by {managers}."
+            f"Someone else changed this node after you read it."
+            f" It is now {edit.path(node_id)}, managed by {managers}."
         )
     return edit
 

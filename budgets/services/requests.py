@@ -1,4 +1,4 @@
-"""Requests for more time: asking, amending, withdrawing, declining and passing up. Granting is in `grants`."""
+"""Requests for more time: asking, amending, withdrawing, declining and passing up."""
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -45,7 +45,9 @@ def terms(amount: int, until: int | None) -> str:
 
 
 @transaction.atomic
-def ask(cluster: Cluster, node_id: int, amount: int, *, until: int | None, reason: str, actor: User) -> TimeRequest:
+def ask(
+    cluster: Cluster, node_id: int, amount: int, *, until: int | None, reason: str, actor: User
+) -> TimeRequest:
     """`amount` is GPU-seconds a week on top of what the node has."""
     take_lock()
     rights = Rights(actor)
@@ -88,7 +90,13 @@ def decline(request: TimeRequest, *, answer: str, actor: User, revision: int | N
     take_lock()
     reread_as_decider(request, Rights(actor), revision)
     close(request, State.DECLINED, answer, actor)
-    _record(request, actor, "request.decline", f"Declined {request.asker}'s request for {request.node.path}", answer)
+    _record(
+        request,
+        actor,
+        "request.decline",
+        f"Declined {request.asker}'s request for {request.node.path}",
+        answer,
+    )
     tell_asker(request, f"{actor} declined your request for {request.node.path} on {request.cluster}.")
 
 
@@ -104,7 +112,9 @@ def pass_up(request: TimeRequest, *, answer: str, actor: User, revision: int | N
     request.revision += 1
     request.answer = history.checked_reason(answer, "answer")
     request.save()
-    _record(request, actor, "request.pass", f"Passed up {request.asker}'s request for {request.node.path}", answer)
+    _record(
+        request, actor, "request.pass", f"Passed up {request.asker}'s request for {request.node.path}", answer
+    )
     _tell_deciders(request, f"{actor} passes up {request.asker}'s request for", but=request.asker)
     tell_asker(request, f"{actor} passed up your request for {request.node.path} on {request.cluster}.")
 
@@ -117,7 +127,9 @@ def reread_as_decider(request: TimeRequest, rights: Rights, revision: int | None
         raise Forbidden("Nobody decides their own request.")
     _require_open(request)
     if revision is not None and revision != request.revision:
-        raise Stale(f"This request changed after you read it. It is for {terms(request.amount, request.until)}.")
+        raise Stale(
+            f"This request changed after you read it. It is for {terms(request.amount, request.until)}."
+        )
 
 
 def close(request: TimeRequest, state: str, answer: str, actor: User) -> None:
@@ -157,15 +169,21 @@ def _set_terms(request: TimeRequest, amount: int, until: int | None, reason: str
 
 def _record(request: TimeRequest, actor: User, action: str, summary: str, reason: str) -> None:
     history.record(
-        actor=actor, action=action, summary=summary, reason=reason, cluster=request.cluster, node=request.node_id
+        actor=actor,
+        action=action,
+        summary=summary,
+        reason=reason,
+        cluster=request.cluster,
+        node=request.node_id,
     )
 
 
 def _tell_deciders(request: TimeRequest, who_does_what: str, *, but: User) -> None:
+    wanted = terms(request.amount, request.until)
     notify(
         nearest_managers(level_of(request, Accounts.load()).parent_id, but=but),
         Kind.REQUEST,
-        f"{who_does_what} {terms(request.amount, request.until)} for {request.node.path} on {request.cluster}.",
+        f"{who_does_what} {wanted} for {request.node.path} on {request.cluster}.",
         body=request.reason,
         url=reverse("request", args=[request.pk]),
     )

@@ -58,7 +58,9 @@ def set_shares(
     return edit.commit("shares.set", summary, reason, cluster=cluster, node=parent_id)
 
 
-def _schedule(edit: Edit, cluster: Cluster, parent_id: int | None, shares: Shares, at: int, reason: str) -> Change:
+def _schedule(
+    edit: Edit, cluster: Cluster, parent_id: int | None, shares: Shares, at: int, reason: str
+) -> Change:
     if at <= edit.now:
         raise Refused("Give a time in the future, or none for a change at once.", field="at")
     timeline = edit.timeline(cluster.pk)
@@ -78,7 +80,13 @@ def _schedule(edit: Edit, cluster: Cluster, parent_id: int | None, shares: Share
     told = some_of([f"{edit.path(node_id)} {share_words(share)}" for node_id, share in shares.items()])
     summary = f"Scheduled for {zoned(at)}: {told}"
     return edit.commit(
-        "shares.schedule", summary, reason, cluster=cluster, node=parent_id, touched=shares, scheduled=scheduled.pk
+        "shares.schedule",
+        summary,
+        reason,
+        cluster=cluster,
+        node=parent_id,
+        touched=shares,
+        scheduled=scheduled.pk,
     )
 
 
@@ -134,7 +142,9 @@ def copy_shares(
     """`version` is `version_of` all that lies beneath the node."""
     edit = Edit(actor)
     edit.rights.require(parent_id)
-    if version is not None and version != version_of(timeline_of(cluster).at(edit.now).descendants(parent_id)):
+    if version is not None and version != version_of(
+        timeline_of(cluster).at(edit.now).descendants(parent_id)
+    ):
         raise Stale(f"Someone else changed the shares under {edit.path(parent_id)} after you read them.")
     for node_id, share in shares_to_copy(cluster, source, parent_id).items():
         edit.set_share(cluster.pk, node_id, share)
@@ -143,7 +153,12 @@ def copy_shares(
 
 
 def raise_share(
-    edit: Edit, cluster_id: int, siblings: list[BudgetNode], node_id: int, by: Fraction, lender_id: int | None = None
+    edit: Edit,
+    cluster_id: int,
+    siblings: list[BudgetNode],
+    node_id: int,
+    by: Fraction,
+    lender_id: int | None = None,
 ) -> None:
     """For good, at the lender's cost; with none, from the unassigned rest and then from all the others."""
     own = {node_id: Fraction(0)} | {sibling.id: sibling.own_share for sibling in siblings}

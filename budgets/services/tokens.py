@@ -16,7 +16,9 @@ from common.errors import Conflict, Refused
 
 def visible_to(user: User) -> QuerySet[Token]:
     """Their own, or all for an admin. Revoked ones come last."""
-    tokens = Token.objects.select_related("user", "cluster").order_by(F("revoked").desc(nulls_first=True), "-id")
+    tokens = Token.objects.select_related("user", "cluster").order_by(
+        F("revoked").desc(nulls_first=True), "-id"
+    )
     return tokens if user.is_superuser else tokens.filter(user=user)
 
 

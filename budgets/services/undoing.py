@@ -108,7 +108,9 @@ def _reverse(edit: Edit, steps: Sequence[Step]) -> None:
     restored = {(step["node"], step["cluster"]) for step in steps if step["what"] == "share"}
     for node_id in (node_id for node_id, place in placed.items() if place.archived):
         for cluster_id in edit.cluster_ids:
-            if (node_id, cluster_id) not in restored and edit.timeline(cluster_id).share_at(edit.now, node_id) != 0:
+            if (node_id, cluster_id) not in restored and edit.timeline(cluster_id).share_at(
+                edit.now, node_id
+            ) != 0:
                 raise Conflict(f"{edit.path(node_id)} has been given a share since. Undo that first.")
 
 

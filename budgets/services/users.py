@@ -23,7 +23,9 @@ def checked_username(name: str, field: str) -> str:
 
 
 @transaction.atomic
-def add_user(name: str, *, actor: User | None, password: str = "", admin: bool = False, email: str = "") -> User:
+def add_user(
+    name: str, *, actor: User | None, password: str = "", admin: bool = False, email: str = ""
+) -> User:
     """With no password they can use tokens, but can't sign in."""
     require_admin(actor)
     take_lock()

@@ -53,8 +53,12 @@ def password(name: str, password_stdin: FromStdin = False) -> None:
 @app.command()
 def token(
     name: Annotated[str, typer.Argument(help="The user; with --cluster, what to call the token.")],
-    cluster: Annotated[str | None, typer.Option(help="Make a backend's token, good for this cluster only.")] = None,
-    days: Annotated[int | None, typer.Option(min=1, max=36500, help="Let it expire after so many days.")] = None,
+    cluster: Annotated[
+        str | None, typer.Option(help="Make a backend's token, good for this cluster only.")
+    ] = None,
+    days: Annotated[
+        int | None, typer.Option(min=1, max=36500, help="Let it expire after so many days.")
+    ] = None,
 ) -> None:
     """Print a new API token. It is stored hashed, so this is the only time that it is shown."""
     start_django()
