@@ -5,7 +5,9 @@ class AccountingConfig(AppConfig):
     name = "accounting"
 
     def ready(self) -> None:
-        from accounting.services.record import reopen_for_budget
+        from accounting.services import record, refunds
+        from budgets.history import register_undo
         from budgets.signals import budget_changed
 
-        budget_changed.connect(reopen_for_budget)
+        budget_changed.connect(record.reopen_for_budget)
+        register_undo(refunds.GRANT, refunds.undo_grant)

@@ -60,7 +60,7 @@ def read_settled(cluster: Cluster, edges: Collection[int], only: Set[int] | None
 def read_totals(
     ledger: Ledger, moments: Iterable[int], until: int, only: Set[int] | None = None
 ) -> dict[int, Totals] | None:
-    """Running totals at whole hours up to `until`; None if the ledger has been written to since it was read."""
+    """Running totals at whole hours up to `until`; None if `ledger` is out of date by now."""
     by_day: dict[int, list[int]] = {}
     totals: dict[int, Totals] = {}
     for moment in moments:

@@ -5,6 +5,7 @@ from django.db import models
 from django.db.models.functions import Coalesce
 
 from budgets.models import Cluster, Node
+from common import clock
 
 FOREVER = 2**40
 IDLE_BELOW = 0.25  # a run whose mean utilisation is lower holds its GPUs idle
@@ -56,10 +57,22 @@ class Run(Stretch):
             ),
         ]
 
-    def gpu_seconds(self, start: int, end: int) -> int:
-        """What it held within [start, end)."""
-        last = end if self.ended is None else min(end, self.ended)
-        return self.gpus * max(0, last - max(start, self.started))
+    @property
+    def is_idle(self) -> bool:
+        return self.utilisation is not None and self.utilisation < IDLE_BELOW
+
+    @property
+    def length(self) -> int:
+        """Up to now, if it has not ended."""
+        return max(0, (clock.now() if self.ended is None else self.ended) - self.started)
+
+    @property
+    def held(self) -> int:
+        """In GPU-seconds."""
+        return self.gpus * self.length
+
+    def held_within(self, start: int, end: int) -> int:
+        return self.gpus * max(0, min(end, self.until) - max(start, self.started))
 
 
 class DemandSpan(Stretch):
@@ -91,11 +104,14 @@ class RefundRequest(models.Model):
         GRANTED = "granted"
         DECLINED = "declined"
         WITHDRAWN = "withdrawn"
+        UNDONE = "undone"
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="refund_requests")
     asker = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
     asked_at = models.BigIntegerField()
-    seconds = models.BigIntegerField()  # counted back from the run's end
+    # Both are lengths of time, counted back from the run's end.
+    asked_seconds = models.BigIntegerField()
+    granted_seconds = models.BigIntegerField(null=True)
     reason = models.TextField()
     state = models.CharField(max_length=16, choices=State, default=State.OPEN)
     decider = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+")
@@ -109,11 +125,21 @@ class RefundRequest(models.Model):
             )
         ]
 
+    @property
+    def asked(self) -> int:
+        """In GPU-seconds."""
+        return self.run.gpus * self.asked_seconds
+
+    @property
+    def granted(self) -> int | None:
+        return None if self.granted_seconds is None else self.run.gpus * self.granted_seconds
+
 
 class Refund(models.Model):
     """An entry that takes part of a run off the delivered time. The run itself stays as it was."""
 
-    request = models.OneToOneField(RefundRequest, models.CASCADE, related_name="refund")
+    request = models.ForeignKey(RefundRequest, models.CASCADE, related_name="refunds")
+    sign = models.SmallIntegerField(default=1)  # -1 in the entry that undoes an earlier one
     cluster = models.ForeignKey(Cluster, models.CASCADE, db_index=False, related_name="+")
     run = models.ForeignKey(Run, models.CASCADE, related_name="refunds")
     started = models.BigIntegerField()
@@ -121,12 +147,6 @@ class Refund(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["cluster", "ended"], name="refunds_by_time")]
-
-
-class IdleNotice(models.Model):
-    """The owner of this run has been told that it is idle."""
-
-    run = models.OneToOneField(Run, models.CASCADE, related_name="idle_notice")
 
 
 class Ledger(models.Model):

@@ -59,6 +59,11 @@ class Usage(NamedTuple):
         return max(0, self.owed - self.delivered)
 
     @property
+    def waited(self) -> int:
+        """Asked for, within the allocation or beyond it, and spent in the queue."""
+        return max(0, self.demand - self.delivered - self.refunded)
+
+    @property
     def met(self) -> float | None:
         """The part of the owed time that was delivered, 0..1; None where nothing was owed."""
         return min(1, self.delivered / self.owed) if self.owed else None
@@ -66,6 +71,11 @@ class Usage(NamedTuple):
     @property
     def occupied(self) -> int:
         return self.delivered + self.refunded + self.unallocated
+
+    @property
+    def occupancy(self) -> float | None:
+        """Of CLUSTER, whose allocation is all its healthy GPUs."""
+        return self.occupied / self.allocated if self.allocated else None
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,7 @@ class Timeline:
         """The stretches of a period in which no node moved, each with every node's parent."""
         trees: list[tuple[int, int, Parents]] = []
         for first, last, budget in eras(self.budgets, start, end):
-            parents = {node.id: node.parent_id or CLUSTER for node in budget}
+            parents = parents_in(budget)
             if trees and trees[-1][2] == parents:
                 first = trees.pop()[0]
             trees.append((first, last, parents))
@@ -153,6 +163,10 @@ def eras(changes: Sequence[tuple[int, Value]], start: int, end: int) -> list[tup
     values = [changes[opening][1], *(value for _, value in within)]
     edges = pairwise([start, *(since for since, _ in within), end])
     return [(first, last, value) for (first, last), value in zip(edges, values, strict=True) if first < last]
+
+
+def parents_in(budget: Budget) -> Parents:
+    return {node.id: node.parent_id or CLUSTER for node in budget}
 
 
 def lineage(account: int | None, parents: Parents) -> Iterator[int]:

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from django.db.models import Min, QuerySet, Subquery
+from django.db.models import F, Min, QuerySet, Subquery
 from django.db.models.functions import Coalesce, Greatest, Least
 
 from accounting.models import CapacityChange, DemandSpan, Refund, Run
@@ -32,11 +32,8 @@ def read_record(cluster: Cluster, start: int, end: int) -> Record:
 def read_refunds(cluster: Cluster, start: int, end: int) -> list[Span]:
     """A refund never exceeds what its run was charged, even if a late report has shortened that run."""
     refunds = Refund.objects.filter(cluster=cluster, ended__gt=start, started__lt=end, run__funded=True)
-    return list(
-        refunds.values_list(
-            "run__account_id", "run__gpus", Greatest("started", "run__started"), Least("ended", "run__until")
-        )
-    )
+    within_the_run = Greatest("started", "run__started"), Least("ended", "run__until")
+    return list(refunds.values_list("run__account_id", F("run__gpus") * F("sign"), *within_the_run))
 
 
 def read_timeline(cluster: Cluster, start: int, end: int) -> Timeline:

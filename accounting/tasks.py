@@ -1,5 +1,6 @@
 from celery import shared_task
 
+from accounting.services.idle import tell_owners_of_idle_runs
 from accounting.services.ledger import settle
 from budgets.models import Cluster
 from common import clock
@@ -8,4 +9,5 @@ from common import clock
 @shared_task
 def keep_house() -> None:
     for cluster in Cluster.objects.all():
+        tell_owners_of_idle_runs(cluster, clock.now())
         settle(cluster, clock.now())

@@ -1,0 +1,107 @@
+"""What a person has left on each of their nodes, and when hours come back."""
+
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
+from typing import NamedTuple
+
+from accounting.ledger import NOTHING
+from accounting.owed import Usage
+from accounting.usage import usage_series
+from budgets.accounts import Accounts
+from budgets.colours import team_tones
+from budgets.models import Cluster
+from budgets.timeline import budget_at
+from budgets.tree import BudgetNode
+from common.clock import DAY, HOUR, floor_hour
+
+MOST_STEPS = 200
+
+
+class Outlook(NamedTuple):
+    """How things will stand at a moment, if nothing more runs and the share stays as it is."""
+
+    at: int
+    returned: int  # delivered time that has left the window by then
+    remaining: int
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """Over the lookback window that ends now."""
+
+    cluster: Cluster
+    node: BudgetNode
+    tone: str
+    usage: Usage
+    project: BudgetNode | None
+    project_usage: Usage
+    outlook: list[Outlook]  # from now until the whole window has passed
+
+    @property
+    def average_gpus(self) -> float:
+        return float(self.node.cluster_share * self.cluster.gpus)
+
+    @property
+    def back_within_a_day(self) -> int:
+        return max(point.returned for point in self.outlook if point.at <= self.outlook[0].at + DAY)
+
+    @property
+    def next_return(self) -> int | None:
+        """When hours begin to come back; None if none were used."""
+        return next((before.at for before, after in pairwise(self.outlook) if after.returned > 0), None)
+
+    @property
+    def within_allocation_at(self) -> int | None:
+        """For one who is over their allocation, when they no longer are."""
+        if self.usage.remaining >= 0:
+            return None
+        return next(point.at for point in self.outlook if point.remaining >= 0)
+
+
+def allocations_of(username: str, now: int) -> list[Allocation]:
+    """A node that has neither a share nor any use on a cluster is left out."""
+    node_ids = Accounts.load().of_user(username)
+    clusters = Cluster.objects.filter(budget_version__gt=0) if node_ids else ()
+    return [allocation for cluster in clusters for allocation in _allocations_on(cluster, node_ids, now)]
+
+
+def _allocations_on(cluster: Cluster, node_ids: list[int], now: int) -> list[Allocation]:
+    budget = budget_at(cluster, now)
+    nodes = sorted((budget[node_id] for node_id in node_ids), key=lambda node: node.path)
+    start, step = now - cluster.window_seconds, HOUR * -(-cluster.window_seconds // (MOST_STEPS * HOUR))
+    edges = [start, *range(floor_hour(start) + step, now, step), now]
+    series = usage_series(cluster, edges, {*node_ids, *(node.parent_id for node in nodes if node.parent_id)})
+    tones = team_tones(budget, cluster.team_depth)
+
+    def steps_of(node_id: int | None) -> list[Usage]:
+        return [totals.get(node_id, NOTHING) for totals in series] if node_id else []
+
+    allocations = []
+    for node in nodes:
+        usage = reduce(Usage.plus, steps_of(node.id))
+        if node.cluster_share or any(usage):
+            allocations.append(
+                Allocation(
+                    cluster=cluster,
+                    node=node,
+                    tone=tones[node.id],
+                    usage=usage,
+                    project=budget.get(node.parent_id),
+                    project_usage=reduce(Usage.plus, steps_of(node.parent_id), NOTHING),
+                    outlook=_outlook(cluster, node, usage, edges, steps_of(node.id)),
+                )
+            )
+    return allocations
+
+
+def _outlook(
+    cluster: Cluster, node: BudgetNode, usage: Usage, edges: list[int], steps: list[Usage]
+) -> list[Outlook]:
+    numerator, denominator = (node.cluster_share * cluster.gpus).as_integer_ratio()
+    outlook, gone = [Outlook(edges[-1], 0, usage.remaining)], NOTHING
+    for edge, step in zip(edges[1:], steps, strict=True):
+        ahead, gone = edge - edges[0], gone.plus(step)
+        remaining = usage.remaining - gone.remaining + ahead * numerator // denominator
+        outlook.append(Outlook(edges[-1] + ahead, gone.delivered, remaining))
+    return outlook

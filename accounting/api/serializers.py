@@ -1,0 +1,131 @@
+"""What the routes for usage take, and the shape of what they give."""
+
+import re
+from typing import Any
+
+from rest_framework import serializers
+
+from accounting.amounts import to_hours
+from accounting.models import Run
+from accounting.runs import Show
+from common.api import MomentField
+
+
+class QueryMomentField(MomentField):
+    def to_internal_value(self, data: Any) -> int:
+        # An unescaped `+` before the zone arrives as a space.
+        return super().to_internal_value(
+            re.sub(r"(?<=\d) (?=\d\d:\d\d$)", "+", data) if "T" in data else data
+        )
+
+
+class HoursField(serializers.FloatField):
+    """GPU-seconds, given as GPU-hours."""
+
+    def to_representation(self, value: Any) -> float:
+        return to_hours(value)
+
+
+class WithPeriod(serializers.Serializer):
+    def get_fields(self) -> dict[str, serializers.Field]:
+        """`from` can't be the name of an attribute."""
+        return {"from": MomentField(), "to": MomentField(), **super().get_fields()}
+
+
+class PathQuery(serializers.Serializer):
+    path = serializers.CharField(required=False, help_text="A node. The whole cluster by default.")
+
+
+class PeriodQuery(PathQuery):
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {
+            "from": QueryMomentField(required=False, help_text="One lookback window before `to` by default."),
+            "to": QueryMomentField(required=False, help_text="Now by default, and now at the latest."),
+            **super().get_fields(),
+        }
+
+
+class RunsQuery(PeriodQuery):
+    show = serializers.ChoiceField(Show.choices, default=Show.ALL.value)
+
+
+class Figures(serializers.Serializer):
+    allocated = serializers.FloatField(help_text="Share of the cluster x healthy GPUs x time.")
+    demand = serializers.FloatField(help_text="GPU time of funded workloads, queued or running.")
+    owed = serializers.FloatField(help_text="For each clock hour, the smaller of allocated and demand.")
+    delivered = serializers.FloatField(help_text="GPU time that funded workloads held, less refunds.")
+    unallocated = serializers.FloatField(help_text="GPU time that other workloads held.")
+    refunded = serializers.FloatField()
+    remaining = serializers.FloatField(help_text="Allocated minus delivered. It may be below zero.")
+
+
+class NodeUsageSerializer(Figures):
+    path = serializers.CharField()
+    archived = serializers.BooleanField()
+    idle = serializers.FloatField(help_text="GPU time that idle runs held and did not use.")
+
+
+class ClusterUsageSerializer(Figures):
+    idle = serializers.FloatField()
+    on_unknown_accounts = serializers.FloatField(
+        help_text="The part of `unallocated` that belongs to no node."
+    )
+    occupancy = serializers.FloatField(allow_null=True, help_text="Held GPU time over healthy GPU time.")
+
+
+class UsageSerializer(WithPeriod):
+    cluster = ClusterUsageSerializer()
+    nodes = NodeUsageSerializer(many=True)
+
+
+class UsageStepSerializer(WithPeriod, Figures):
+    pass
+
+
+class UsageSeriesSerializer(serializers.Serializer):
+    steps = UsageStepSerializer(many=True)
+
+
+class RecentUseSerializer(WithPeriod, Figures):
+    unmet = serializers.FloatField(help_text="Owed, and not delivered.")
+    waited = serializers.FloatField(help_text="All demand that was spent in the queue, owed or not.")
+
+
+class OutlookSerializer(serializers.Serializer):
+    at = MomentField()
+    returned = HoursField(help_text="Delivered time that has left the window by then.")
+    remaining = HoursField(help_text="If nothing more runs, and the share stays as it is.")
+
+
+class AllocationSerializer(serializers.Serializer):
+    cluster = serializers.CharField(source="cluster.name")
+    path = serializers.CharField(source="node.path")
+    allocated = HoursField(source="usage.allocated")
+    delivered = HoursField(source="usage.delivered")
+    remaining = HoursField(source="usage.remaining")
+    demand = HoursField(source="usage.demand")
+    owed = HoursField(source="usage.owed")
+    unallocated = HoursField(source="usage.unallocated")
+    back_within_a_day = HoursField(help_text="Delivered time that leaves the window in the next 24 hours.")
+    next_return = MomentField(allow_null=True, help_text="When hours begin to come back.")
+    within_allocation_at = MomentField(allow_null=True, help_text="Set while `remaining` is below zero.")
+    outlook = OutlookSerializer(many=True)
+
+
+class AllocationsSerializer(serializers.Serializer):
+    allocations = AllocationSerializer(many=True)
+
+
+class RecordedRunSerializer(serializers.ModelSerializer[Run]):
+    account = serializers.CharField(source="account_path", help_text="As it was given when the run started.")
+    started = MomentField()
+    ended = MomentField(allow_null=True)
+    hosts = serializers.DictField(child=serializers.IntegerField())
+    gpu_hours = HoursField(source="held", help_text="Of the whole run, in the period or not.")
+
+    class Meta:
+        model = Run
+        fields = [
+            *("id", "workload", "user", "account", "funded", "gpus", "hosts"),
+            *("started", "ended", "outcome", "gpu_hours", "utilisation"),
+        ]

@@ -1,0 +1,136 @@
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework.exceptions import NotFound
+from rest_framework.generics import GenericAPIView
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from accounting.allocations import allocations_of
+from accounting.amounts import in_hours, to_hours
+from accounting.api import serializers
+from accounting.ledger import NOTHING
+from accounting.owed import CLUSTER, UNKNOWN
+from accounting.periods import Period, period_of
+from accounting.report import tree_of
+from accounting.runs import idle_time, runs_of
+from accounting.usage import usage_between, usage_series
+from budgets.accounts import Accounts
+from budgets.models import Cluster
+from budgets.tree import Budget, BudgetNode
+from common import clock
+from common.api import Pagination
+from common.views import parsed
+
+
+class Question(NamedTuple):
+    cluster: Cluster
+    period: Period
+    budget: Budget
+    node: BudgetNode | None
+    query: dict[str, Any]
+
+    @property
+    def key(self) -> int:
+        return self.node.id if self.node else CLUSTER
+
+
+def read_question(request: Request, name: str, shape: type[serializers.PathQuery]) -> Question:
+    cluster = get_object_or_404(Cluster, name=name)
+    query = parsed(shape, request.query_params)
+    period = period_of(cluster, query.get("from"), query.get("to"))
+    budget, node = tree_of(cluster, period), None
+    if "path" in query and not (node := budget.get(Accounts.load().find(query["path"]))):
+        raise NotFound("path: There is no such node.")
+    return Question(cluster, period, budget, node, query)
+
+
+def ends_of(start: int, end: int) -> dict[str, str]:
+    return {"from": clock.to_rfc3339(start), "to": clock.to_rfc3339(end)}
+
+
+class UsageView(APIView):
+    @extend_schema(
+        operation_id="usage", parameters=[serializers.PeriodQuery], responses=serializers.UsageSerializer
+    )
+    def get(self, request: Request, cluster: str) -> Response:
+        """Every node's usage over a period. A node's figures include all that is beneath it."""
+        found, period, budget, top, _ = read_question(request, cluster, serializers.PeriodQuery)
+        usage, idle = usage_between(found, *period), idle_time(found, period, budget)
+        whole = usage.get(CLUSTER, NOTHING)
+        # Plain dicts: a serializer would take longer over thousands of nodes than the counting does.
+        nodes = [
+            {
+                "path": node.path,
+                "archived": node.archived,
+                **in_hours(usage.get(node.id, NOTHING)),
+                "idle": to_hours(idle[node.id]),
+            }
+            for node in ([top, *budget.descendants(top.id)] if top else budget)
+            if not node.archived or any(usage.get(node.id, ()))
+        ]
+        totals = {
+            **in_hours(whole),
+            "idle": to_hours(idle[CLUSTER]),
+            "on_unknown_accounts": to_hours(usage.get(UNKNOWN, NOTHING).occupied),
+            "occupancy": whole.occupancy,
+        }
+        return Response({**ends_of(*period), "cluster": totals, "nodes": nodes})
+
+
+class UsageSeriesView(APIView):
+    @extend_schema(
+        operation_id="usage_series",
+        parameters=[serializers.PeriodQuery],
+        responses=serializers.UsageSeriesSerializer,
+    )
+    def get(self, request: Request, cluster: str) -> Response:
+        """One node's usage over time, in about a hundred steps at most."""
+        question = read_question(request, cluster, serializers.PeriodQuery)
+        edges = question.period.edges()
+        series = usage_series(question.cluster, edges, {question.key})
+        steps = [
+            {**ends_of(*ends), **in_hours(totals.get(question.key, NOTHING))}
+            for ends, totals in zip(pairwise(edges), series, strict=True)
+        ]
+        return Response({"steps": steps})
+
+
+class RecentUseView(APIView):
+    @extend_schema(
+        operation_id="recent_use",
+        parameters=[serializers.PathQuery],
+        responses=serializers.RecentUseSerializer,
+    )
+    def get(self, request: Request, cluster: str) -> Response:
+        """One node's use and unmet demand over the lookback window."""
+        question = read_question(request, cluster, serializers.PathQuery)
+        usage = usage_between(question.cluster, *question.period, {question.key}).get(question.key, NOTHING)
+        unmet = {"unmet": to_hours(usage.unmet), "waited": to_hours(usage.waited)}
+        return Response({**ends_of(*question.period), **in_hours(usage), **unmet})
+
+
+class RunsView(GenericAPIView):
+    pagination_class = Pagination
+
+    @extend_schema(
+        operation_id="runs",
+        parameters=[serializers.RunsQuery],
+        responses=serializers.RecordedRunSerializer(many=True),
+    )
+    def get(self, request: Request, cluster: str) -> Response:
+        """The runs in a subtree that overlap a period, the latest to end first."""
+        found, period, budget, node, query = read_question(request, cluster, serializers.RunsQuery)
+        runs = self.paginate_queryset(runs_of(found, period, budget, node, query["show"]))
+        return self.get_paginated_response(serializers.RecordedRunSerializer(runs, many=True).data)
+
+
+class MyAllocationsView(APIView):
+    @extend_schema(operation_id="my_allocations", responses=serializers.AllocationsSerializer)
+    def get(self, request: Request) -> Response:
+        """What the caller has left on each of their nodes, over each cluster's lookback window."""
+        allocations = allocations_of(request.user.get_username(), clock.now())
+        return Response(serializers.AllocationsSerializer({"allocations": allocations}).data)

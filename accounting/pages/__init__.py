@@ -1,0 +1,1 @@
+"""Usage, allocations and refunds in the browser."""

@@ -1,0 +1,29 @@
+"""Where a researcher lands."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from accounting.allocations import allocations_of
+from accounting.amounts import FIGURES, in_hours
+from accounting.pages.charts import remaining_ahead
+from budgets.models import Cluster
+from budgets.rights import Rights
+from common import clock
+from common.tables.downloads import csv_download
+from common.views import person
+
+
+@require_safe
+def my_allocations(request: HttpRequest) -> HttpResponse:
+    allocations = allocations_of(person(request).username, clock.now())
+    if "download" in request.GET:
+        rows = ([each.cluster.name, each.node.path, *in_hours(each.usage).values()] for each in allocations)
+        return csv_download("my-allocations", ["cluster", "path", *FIGURES], rows)
+    rights = Rights(person(request))
+    context = {
+        "allocations": [(allocation, remaining_ahead(allocation)) for allocation in allocations],
+        "managed": [rights.accounts[node_id] for node_id in rights.managed()],
+        "clusters": Cluster.objects.filter(budget_version__gt=0),
+    }
+    return render(request, "accounting/my_allocations.html", context)

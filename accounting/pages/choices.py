@@ -1,0 +1,99 @@
+"""What a page of usage is about, as its address gives it: a cluster, a node and a period."""
+
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from django import forms
+from django.http import Http404, HttpRequest
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from accounting.periods import Period, period_of
+from accounting.report import tree_of
+from budgets.models import Cluster
+from budgets.tree import BudgetNode
+from common import clock, formatting
+from common.clock import DAY
+from common.forms import LocalMomentField, refusals_on
+
+USUAL_LENGTHS = (DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
+
+
+class Link(NamedTuple):
+    label: str
+    url: str
+    current: bool = False
+
+
+class PeriodForm(forms.Form):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fields = {name: LocalMomentField(required=False) for name in ("from", "to")}
+
+
+class Choice:
+    """A period is `?from=&to=`, or `?hours=` back from now; the lookback window by default."""
+
+    def __init__(self, request: HttpRequest, cluster: str, node: int | None) -> None:
+        self.request = request
+        self.cluster = get_object_or_404(Cluster, name=cluster)
+        self.lengths = {str(length // clock.HOUR): length for length in USUAL_LENGTHS}
+        self.kept: dict[str, str] = {}  # what every link hands on
+        self.period = self._read_period()
+        if not self.form.errors:
+            self.form = PeriodForm(initial={"from": self.period.start, "to": self.period.end})
+        self.budget = tree_of(self.cluster, self.period)
+        self.node = self.budget.get(node)
+        if node is not None and self.node is None:
+            raise Http404
+
+    def _read_period(self) -> Period:
+        query = self.request.GET
+        self.form = PeriodForm(query)
+        if self.form.is_valid() and any(ends := [self.form.cleaned_data[name] for name in ("from", "to")]):
+            with refusals_on(self.form):
+                period = period_of(self.cluster, *ends)
+                self.kept = {name: query[name] for name in ("from", "to") if query.get(name)}
+                return period
+        if length := self.lengths.get(query.get("hours", "")):
+            self.kept, now = {"hours": query["hours"]}, clock.now()
+            return Period(now - length, now)
+        return period_of(self.cluster)
+
+    def url(self, page: str, node: BudgetNode | None, **more: str) -> str:
+        """Of "usage" or "runs", for the same period."""
+        if node:
+            path = reverse(f"node-{page}", args=[self.cluster.name, node.id])
+        else:
+            path = reverse(page, args=[self.cluster.name])
+        return f"{path}?{query}" if (query := urlencode(self.kept | more)) else path
+
+    def label(self, beneath: BudgetNode) -> str:
+        """Its path from the chosen node down."""
+        return beneath.path.removeprefix(f"{self.node.path}/") if self.node else beneath.path
+
+    @property
+    def query(self) -> str:
+        return f"?{urlencode(self.kept)}" if self.kept else ""
+
+    @property
+    def crumbs(self) -> list[Link]:
+        line = self.budget.lineage(self.node.id) if self.node else ()
+        return [
+            Link(self.cluster.name, self.url("usage", None)),
+            *(Link(node.name, self.url("usage", node)) for node in line),
+        ]
+
+    @property
+    def usual_periods(self) -> list[Link]:
+        window = self.cluster.window_seconds
+        queries = {length: {"hours": hours} for hours, length in self.lengths.items()} | {window: {}}
+        show = {"show": self.request.GET["show"]} if "show" in self.request.GET else {}
+        return [
+            Link(formatting.duration(length), f"?{urlencode(query | show)}", query == self.kept)
+            for length, query in sorted(queries.items())
+        ]
+
+    def file_name(self, table: str) -> str:
+        days = [f"{formatting.local_time(moment):%Y-%m-%d}" for moment in self.period]
+        return "-".join([self.cluster.name, *([self.node.name] if self.node else []), table, *days])

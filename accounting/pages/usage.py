@@ -1,0 +1,98 @@
+"""The dashboard of owed against delivered, for a cluster or any node in it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from accounting.amounts import FIGURES, in_hours, to_hours
+from accounting.ledger import NOTHING
+from accounting.pages import charts
+from accounting.pages.choices import Choice
+from accounting.report import Line, Report
+from accounting.runs import runs_of
+from accounting.usage import usage_between
+from common import clock
+from common.paging import page_of
+from common.tables.downloads import csv_download
+
+SHORT_LIST = 6
+LATEST_RUNS = 10
+
+
+@require_safe
+def usage(request: HttpRequest, cluster: str, node: int | None = None) -> HttpResponse:
+    choice = Choice(request, cluster, node)
+    report = Report(choice.cluster, choice.period, choice.budget, choice.node)
+    if table := request.GET.get("download"):
+        return _download(table, report, choice)
+
+    def rows(lines: Iterable[Line]) -> list[dict[str, Any]]:
+        return [{"line": line, "label": choice.label(line.node)} for line in lines]
+
+    page = page_of(request, report.compared)
+    has_own_level = report.children != report.compared
+    context = {
+        "choice": choice,
+        "report": report,
+        "noun": "team" if report.above_teams else _noun_for(report.children),
+        "page": page,
+        "compared": rows(page),
+        "children": rows(report.children[: page.paginator.per_page]) if has_own_level else [],
+        "children_noun": _noun_for(report.children),
+        "most_unallocated": rows(report.most_unallocated[:SHORT_LIST]),
+        "most_idle": rows(report.most_idle[:SHORT_LIST]),
+        "owed_chart": charts.owed_against_delivered(report.compared, choice),
+        "charted": min(len(report.compared), charts.MOST_BARS),
+        "time_chart": charts.use_over_time(report, choice),
+        "runs_url": choice.url("runs", choice.node),
+        "runs_by": {
+            show: choice.url("runs", choice.node, show=show) for show in ("unallocated", "unknown", "idle")
+        },
+    }
+    if choice.node and not report.compared:
+        context["runs"] = runs_of(choice.cluster, choice.period, choice.budget, choice.node)[:LATEST_RUNS]
+    return render(request, "accounting/usage.html", context)
+
+
+@require_safe
+def recent_use(request: HttpRequest, cluster: str, node: int) -> HttpResponse:
+    """A fragment, for whoever decides a request for more time."""
+    choice = Choice(request, cluster, node)
+    recent = usage_between(choice.cluster, *choice.period, {node}).get(node, NOTHING)
+    return render(request, "accounting/recent_use.html", {"choice": choice, "usage": recent})
+
+
+def _noun_for(lines: list[Line]) -> str:
+    kinds = {line.node.kind for line in lines}
+    return kinds.pop() if len(kinds) == 1 else "node"
+
+
+def _download(table: str, report: Report, choice: Choice) -> HttpResponse:
+    name = choice.file_name(table)
+    if table == "over-time":
+        steps = (
+            [*map(clock.to_rfc3339, step.period), *in_hours(step.usage).values()] for step in report.steps
+        )
+        return csv_download(name, ["from", "to", *FIGURES], steps)
+    if table == "unallocated":
+        amounts = [[line.node.path, to_hours(line.usage.unallocated)] for line in report.most_unallocated]
+        if report.on_unknown_accounts:
+            amounts.append(["(unknown accounts)", to_hours(report.on_unknown_accounts)])
+        return csv_download(name, ["path", "unallocated"], amounts)
+    if table == "idle":
+        return csv_download(
+            name, ["path", "idle"], ([line.node.path, to_hours(line.idle)] for line in report.most_idle)
+        )
+    if table not in ("owed", "children"):
+        raise Http404
+    header = ["path", *FIGURES, "percent_of_owed", "asked_and_did_not_get", "did_not_ask", "idle"]
+    return csv_download(name, header, map(_cells, report.compared if table == "owed" else report.children))
+
+
+def _cells(line: Line) -> list[Any]:
+    met = None if line.usage.met is None else round(100 * line.usage.met, 2)
+    shortfalls = map(to_hours, (line.usage.unmet, line.usage.not_asked, line.idle))
+    return [line.node.path, *in_hours(line.usage).values(), met, *shortfalls]

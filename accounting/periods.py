@@ -1,0 +1,41 @@
+"""The period that a report covers, and the steps in which a chart shows it."""
+
+from typing import NamedTuple
+
+from budgets.models import Cluster
+from common import clock, formatting
+from common.clock import DAY, HOUR, WEEK
+from common.errors import Refused
+
+STEPS = (HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, WEEK)
+MOST_STEPS = 96
+
+
+class Period(NamedTuple):
+    start: int
+    end: int
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    @property
+    def step(self) -> int:
+        fitting = (step for step in STEPS if self.length <= MOST_STEPS * step)
+        return next(fitting, WEEK * -(-self.length // (MOST_STEPS * WEEK)))
+
+    def edges(self) -> list[int]:
+        """Both ends, and whole hours between them that follow the reader's midnight."""
+        offset = formatting.local_time(self.end).utcoffset()
+        a_monday = 4 * DAY - clock.floor_hour(int(offset.total_seconds()) if offset else 0)
+        first = self.start + self.step - (self.start - a_monday) % self.step
+        return [self.start, *range(first, self.end, self.step), self.end]
+
+
+def period_of(cluster: Cluster, start: int | None = None, end: int | None = None) -> Period:
+    """The lookback window, unless told otherwise. It ends now at the latest: the future has no usage."""
+    now = clock.now()
+    if start is not None and end is not None and start > end:
+        raise Refused("The period must not end before it begins.", field="to")
+    end = now if end is None else min(end, now)
+    return Period(max(0, end - cluster.window_seconds) if start is None else min(start, end), end)

@@ -1,0 +1,169 @@
+"""Refunds of hours lost to a bad host.
+
+Admins decide them. A refund lowers the delivered time of every node above the run, so a manager who
+granted one would be moving their own subtree ahead of its siblings.
+"""
+
+from django.contrib.auth.models import User
+from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
+from django.urls import reverse
+
+from accounting.models import Refund, RefundRequest, Run
+from accounting.services.record import reopen
+from budgets import history, rights
+from budgets.models import Change
+from common import clock
+from common.errors import Conflict, Forbidden, Refused
+from common.formatting import gpu_hours, number
+from notifications.kinds import Kind
+from notifications.services import notify
+
+GRANT = "refund.grant"
+State = RefundRequest.State
+STANDING = (State.OPEN, State.GRANTED)  # a run has one such request at most
+
+
+def all_requests() -> QuerySet[RefundRequest]:
+    return RefundRequest.objects.select_related("run__cluster", "asker", "decider").order_by("-pk")
+
+
+def requests_concerning(user: User) -> QuerySet[RefundRequest]:
+    return all_requests() if user.is_superuser else all_requests().filter(asker=user)
+
+
+def may_ask(user: User, run: Run) -> bool:
+    return run.user == user.username and run.funded and run.ended is not None and run.held > 0
+
+
+def may_decide(user: User, request: RefundRequest) -> bool:
+    return user.is_superuser and user.pk != request.asker_id
+
+
+def require_may_ask(user: User, run: Run) -> None:
+    if run.user != user.username:
+        raise Forbidden("Only the person whose run it was can ask for a refund.")
+    if run.ended is None:
+        raise Conflict("This run has not ended yet.", field="run")
+    if not may_ask(user, run):
+        raise Conflict("Nothing was charged for this run.", field="run")
+
+
+@transaction.atomic
+def ask_for_refund(run: Run, *, actor: User, reason: str, gpu_seconds: int | None = None) -> RefundRequest:
+    """For the whole run, unless an amount is given."""
+    require_may_ask(actor, run)
+    if not (reason := history.checked_reason(reason)):
+        raise Refused("Say what went wrong, and on which host.", field="reason")
+    seconds = _as_seconds(run, gpu_seconds, run.length, "The run held")
+    try:
+        request = RefundRequest.objects.create(
+            run=run, asker=actor, asked_at=clock.now(), asked_seconds=seconds, reason=reason
+        )
+    except IntegrityError:
+        raise Conflict("A refund for this run has been asked for already.", field="run") from None
+    what = f"a refund of {gpu_hours(request.asked)} GPU-hours for workload {run.workload}"
+    _record(request, actor, "refund.ask", f"Asked for {what}", reason)
+    deciders = [admin for admin in rights.admins() if admin != actor]
+    notify(deciders, Kind.REQUEST, f"{actor.username} asks for {what}.", body=reason, url=_url(request))
+    return request
+
+
+@transaction.atomic
+def grant_refund(
+    request: RefundRequest, *, actor: User, gpu_seconds: int | None = None, answer: str = ""
+) -> None:
+    """All that was asked for, unless an amount is given."""
+    require_may_decide(actor, request)
+    run = request.run
+    seconds = _as_seconds(run, gpu_seconds, request.asked_seconds, "The request is for")
+    _close(request, State.GRANTED, actor, answer, granted_seconds=seconds)
+    ended = run.started + run.length
+    Refund.objects.create(request=request, cluster=run.cluster, run=run, started=ended - seconds, ended=ended)
+    reopen(run.cluster, ended - seconds)
+    what = f"{gpu_hours(request.granted)} GPU-hours for workload {run.workload}"
+    _record(request, actor, GRANT, f"Refunded {what}", request.answer)
+    _tell_asker(request, f"{actor.username} refunded {what}.", request.answer)
+
+
+@transaction.atomic
+def decline_refund(request: RefundRequest, *, actor: User, answer: str = "") -> None:
+    require_may_decide(actor, request)
+    _close(request, State.DECLINED, actor, answer)
+    what = f"a refund for workload {request.run.workload}"
+    _record(request, actor, "refund.decline", f"Declined {what}", request.answer)
+    _tell_asker(request, f"{actor.username} declined {what}.", request.answer)
+
+
+@transaction.atomic
+def withdraw_refund(request: RefundRequest, *, actor: User) -> None:
+    if actor.pk != request.asker_id:
+        raise Forbidden("Only the person who asked can withdraw a request.")
+    _close(request, State.WITHDRAWN, actor, "")
+    _record(
+        request, actor, "refund.withdraw", f"Withdrew a request to refund workload {request.run.workload}", ""
+    )
+
+
+def undo_grant(change: Change, actor: User | None) -> None:
+    """By an opposite entry."""
+    entry = Refund.objects.filter(request=change.details["request"], sign=1).first()
+    if entry is None:
+        raise Conflict("The run that was refunded is no longer on record.")
+    request = entry.request
+    request.state = State.UNDONE
+    request.save(update_fields=["state"])
+    entry.pk, entry.sign = None, -1
+    entry.save(force_insert=True)
+    reopen(entry.cluster, entry.started)
+    _tell_asker(request, f"The refund for workload {request.run.workload} was undone.", "")
+
+
+def require_may_decide(actor: User, request: RefundRequest) -> None:
+    if actor.pk == request.asker_id:
+        raise Forbidden("Nobody decides their own refund. Another admin can.")
+    if not may_decide(actor, request):
+        raise Forbidden("Only an admin can decide a refund.")
+
+
+def _as_seconds(run: Run, gpu_seconds: int | None, most: int, limit: str) -> int:
+    if gpu_seconds is None:
+        return most
+    if gpu_seconds <= 0:
+        raise Refused("The amount must be above 0.", field="gpu_hours")
+    # A figure that was copied from a page may have been rounded up.
+    if gpu_seconds > 1.05 * run.gpus * most or gpu_seconds > run.gpus * most + clock.HOUR / 2:
+        exact = number(run.gpus * most / clock.HOUR, 2)
+        raise Refused(f"{limit} {exact} GPU-hours. Leave this empty for all of them.", field="gpu_hours")
+    return min(most, -(-gpu_seconds // run.gpus))
+
+
+def _close(request: RefundRequest, state: str, actor: User, answer: str, **terms: int) -> None:
+    answer = history.checked_reason(answer, field="answer")
+    # Of two who decide at once, one finds it closed.
+    still_open = RefundRequest.objects.filter(pk=request.pk, state=State.OPEN)
+    closed = still_open.update(state=state, decider=actor, decided_at=clock.now(), answer=answer, **terms)
+    request.refresh_from_db()
+    if not closed:
+        raise Conflict(f"This request has been {request.state} already.")
+
+
+def _record(request: RefundRequest, actor: User, action: str, summary: str, reason: str) -> None:
+    # With no `node`, it shows in the account's history, but only an admin can undo it.
+    history.record(
+        actor=actor,
+        action=action,
+        summary=summary,
+        reason=reason,
+        cluster=request.run.cluster,
+        touched=filter(None, [request.run.account_id]),
+        details={"request": request.pk},
+    )
+
+
+def _tell_asker(request: RefundRequest, title: str, body: str) -> None:
+    notify([request.asker], Kind.REQUEST_OUTCOME, title, body=body, url=_url(request))
+
+
+def _url(request: RefundRequest) -> str:
+    return reverse("refund", args=[request.pk])

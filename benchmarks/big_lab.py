@@ -1,0 +1,80 @@
+"""A generated lab of 2,000 nodes with a settled year of history. Needs Django, and an empty database."""
+
+import json
+import random
+from fractions import Fraction
+
+import time_machine
+from django.db import connection
+
+from accounting.services.record import add_imported, set_capacity, settle
+from budgets.accounts import Accounts
+from budgets.models import Cluster
+from budgets.services.clusters import create_cluster
+from budgets.services.whole_budget import apply_budget
+from budgets.tree import BudgetRow
+from common.clock import DAY, HOUR
+
+PROGRAMS, PROJECTS, PEOPLE = 10, 10, 19  # 2,010 nodes
+GPUS = 10_240
+SIZES = (1, 1, 1, 2, 4, 8, 8, 8, 16, 32, 64, 128)
+BUDGET_CHANGES = 12
+MANAGER = "manager0"  # of program0; person0 is in program0/project0
+
+
+def build_big_lab(now: int, *, days: int = 365, runs_a_day: int = 1400, settled: bool = True) -> Cluster:
+    """The cluster "big". It has runs, demand and capacity, but no hosts, live workloads or users."""
+    chance, start = random.Random(0), now - days * DAY
+    cluster = create_cluster("big", actor=None)
+    for change in range(BUDGET_CHANGES):
+        with time_machine.travel(start + change * (now - start) // BUDGET_CHANGES, tick=False):
+            apply_budget(cluster, _budget(change), actor=None)
+    for day in range(start, now, DAY):
+        set_capacity(cluster, day, GPUS - 8 * chance.randrange(4))
+    people = [account for account in Accounts.load() if account.username]
+    weights = [chance.paretovariate(2) for _ in people]
+    for day in range(start, now, DAY):
+        runs, demand = [], []
+        for number, person in enumerate(chance.choices(people, weights, k=runs_a_day)):
+            key, gpus, funded = f"{day}-{number}", chance.choice(SIZES), chance.random() < 0.85
+            started = day + chance.randrange(DAY)
+            ended = started + 60 + int(chance.expovariate(1 / (7 * HOUR * 1400 / runs_a_day)))
+            ended, outcome = (ended, "finished") if ended < now else (None, "")
+            hosts = json.dumps({f"h{chance.randrange(GPUS // 8):04}": min(gpus, 8)})
+            terms = (
+                person.username,
+                person.path,
+                outcome,
+                funded,
+                started + HOUR,
+                chance.betavariate(3, 1.3),
+            )
+            runs.append((key, person.id, gpus, started, ended, "", "agent", *terms, hosts))
+            if funded:
+                demand.append((key, person.id, gpus, started - chance.randrange(HOUR), ended, ""))
+        add_imported(cluster, runs, demand)
+    _gather_statistics()
+    if settled:
+        settle(cluster, now)
+        _gather_statistics()
+    cluster.refresh_from_db()
+    return cluster
+
+
+def _budget(change: int) -> list[BudgetRow]:
+    rows = []
+    for program in range(PROGRAMS):
+        share = Fraction(8 + (program + change) % 5)
+        rows.append(BudgetRow(f"program{program}", share, managers=(f"manager{program}",)))
+        for project in range(program * PROJECTS, (program + 1) * PROJECTS):
+            path = f"program{program}/project{project}"
+            people = range(project * PEOPLE, (project + 1) * PEOPLE)
+            rows += [BudgetRow(path), *(BudgetRow(f"{path}/person{person}") for person in people)]
+    return rows
+
+
+def _gather_statistics() -> None:
+    """What PostgreSQL would have done by itself over a year."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("VACUUM ANALYZE")
