@@ -1,0 +1,54 @@
+import pytest
+
+from fairhours.agents.backend import BackendError
+from tests.agents.local.machine import UNTIL_DONE
+
+
+def knows_the_queue(machine, hosts=("n1", "n2"), eligible_hosts=None, **fields):
+    spec = machine.spec(UNTIL_DONE, **fields)
+    machine.service.host_names = hosts
+    machine.service.queue = [
+        {"id": "w1", "spec": spec, "gpus_per_host": None, "eligible_hosts": eligible_hosts}
+    ]
+    machine.backend.follow({"workloads": [{"id": "w1", "rank": 1}]})
+    return machine
+
+
+def waiting(machine):
+    return [workload.id for workload in machine.backend.waiting(machine.backend.observe())]
+
+
+def test_a_restarted_agent_starts_work_from_its_copy_of_the_queue(machine):
+    knows_the_queue(machine, hosts=["n1"]).restart()
+    assert waiting(machine) == ["w1"]
+    machine.decide("start", "w1", code="service_away")
+    assert machine.workload().state == "running"
+    assert waiting(machine) == []
+
+
+def test_what_one_host_started_alone_no_other_starts_even_at_the_services_word(make_machine):
+    first, second = [knows_the_queue(machine) for machine in (make_machine("n1"), make_machine("n2"))]
+    assert waiting(first) == waiting(second) == ["w1"]
+    first.decide("start", "w1", code="service_away")
+    assert waiting(second) == []
+    with pytest.raises(BackendError, match="Another host"):
+        second.decide("start", "w1", code="service_away")
+    with pytest.raises(BackendError, match="Another host"):
+        second.start(UNTIL_DONE)
+    second.start(UNTIL_DONE, restarts=1)
+    assert second.workload().state == "running"
+
+
+def test_a_host_that_is_cut_off_does_not_start_what_the_service_gave_to_another(make_machine):
+    cut_off, connected = knows_the_queue(make_machine("n1")), make_machine("n2")
+    connected.start(UNTIL_DONE)
+    assert waiting(cut_off) == []
+
+
+def test_without_a_shared_folder_a_host_starts_only_what_no_other_could(make_machine, tmp_path, caplog):
+    machine = make_machine("n1")
+    make_machine("n2", claims_folder=str(tmp_path / "elsewhere"))
+    assert waiting(knows_the_queue(machine)) == []
+    assert "is not shared with n2" in caplog.text
+    machine.restart()
+    assert waiting(knows_the_queue(machine, eligible_hosts=["n1"])) == ["w1"]
