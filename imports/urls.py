@@ -1,4 +1,26 @@
-from django.urls import URLPattern
+from django.urls import path
 
-pages: list[URLPattern] = []
-api: list[URLPattern] = []
+from imports.api import exports as export_api
+from imports.api import imports as import_api
+from imports.views import exports, imports
+
+IMPORT = "clusters/<cluster>/imports/<int:pk>/"
+
+pages = [
+    path("import/", imports.import_page, name="import"),
+    path(IMPORT, imports.preview, name="import-preview"),
+    path(f"{IMPORT}progress/", imports.progress, name="import-progress"),
+    path(f"{IMPORT}read-again/", imports.read_again, name="import-read-again"),
+    path(f"{IMPORT}undo/", imports.undo, name="import-undo"),
+    path(f"{IMPORT}discard/", imports.discard, name="import-discard"),
+    path(f"{IMPORT}skipped.csv", imports.skipped, name="import-skipped"),
+    path("clusters/<cluster>/export/", exports.export_page, name="export"),
+]
+api = [
+    path("clusters/<cluster>/imports/", import_api.Imports.as_view(), name="imports"),
+    path(IMPORT, import_api.OneImport.as_view(), name="import"),
+    path(f"{IMPORT}apply/", import_api.ApplyImport.as_view(), name="import-apply"),
+    path(f"{IMPORT}undo/", import_api.UndoImport.as_view(), name="import-undo"),
+    path(f"{IMPORT}skipped/", import_api.SkippedLinesOfImport.as_view(), name="import-skipped"),
+    path("clusters/<cluster>/export/<name>", export_api.Export.as_view(), name="export"),
+]

@@ -12,6 +12,7 @@ CONTENT_TYPES = {
     "csv": "text/csv; charset=utf-8",
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
     "sh": "text/plain; charset=utf-8",
+    "log": "text/plain; charset=utf-8",
 }
 
 

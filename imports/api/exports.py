@@ -1,0 +1,32 @@
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.request import Request
+from rest_framework.views import APIView
+
+from budgets.models import Cluster
+from common.tables.downloads import CONTENT_TYPES, download
+from imports.api.imports import validated
+from imports.api.serializers import ExportQuerySerializer
+from imports.exports.files import EXPORTS, export
+
+_MEDIA_TYPES = {CONTENT_TYPES[name.split(".")[1]].partition(";")[0] for name in EXPORTS}
+
+
+class Export(APIView):
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        return super().perform_content_negotiation(request, force=True)  # the name decides, not Accept
+
+    @extend_schema(
+        tags=["imports"],
+        parameters=[OpenApiParameter("name", str, "path", enum=EXPORTS), ExportQuerySerializer],
+        responses={(200, media_type): OpenApiTypes.BINARY for media_type in sorted(_MEDIA_TYPES)},
+    )
+    def get(self, request: Request, cluster: str, name: str) -> HttpResponse:
+        """The tree (`tree.sh` is sacctmgr commands), or a period's usage, or its history as a trace."""
+        found = get_object_or_404(Cluster, name=cluster)
+        content = export(found, name, **validated(ExportQuerySerializer, request.query_params))
+        return download(content, *f"{found.name}-{name}".rsplit(".", 1))

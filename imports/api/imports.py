@@ -1,0 +1,133 @@
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any, cast
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework import generics, serializers
+from rest_framework.parsers import JSONParser, MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from budgets.authentication import IsAdmin
+from budgets.models import Cluster
+from common.api import Pagination
+from imports.api.serializers import (
+    ApplyImportSerializer,
+    ImportListSerializer,
+    ImportOptionsSerializer,
+    ImportSerializer,
+    SkippedLineSerializer,
+    UndoImportSerializer,
+    UploadSerializer,
+)
+from imports.models import Import
+from imports.readers.history import SkippedLines
+from imports.services import uploads
+from imports.services.options import Options
+
+DONE_OR_BEGUN = {200: ImportSerializer, 202: ImportSerializer}
+
+
+def validated(serializer: type[serializers.Serializer], data: Any) -> dict[str, Any]:
+    given = serializer(data=data)
+    given.is_valid(raise_exception=True)
+    return dict(given.validated_data)
+
+
+@extend_schema(tags=["imports"])
+class ImportView(generics.GenericAPIView):
+    permission_classes = [IsAdmin]
+    serializer_class: type[serializers.Serializer] = ImportSerializer
+    queryset = Import.objects.none()
+
+    @property
+    def actor(self) -> User:
+        return cast(User, self.request.user)
+
+    def get_queryset(self) -> QuerySet[Import]:
+        cluster = get_object_or_404(Cluster, name=self.kwargs["cluster"])
+        return Import.objects.filter(cluster=cluster).select_related("change").defer("change__details")
+
+    def answer(self, entry: Import, status: int = 200) -> Response:
+        return Response(ImportSerializer(entry).data, status=202 if entry.is_busy else status)
+
+
+class Imports(ImportView):
+    serializer_class = ImportListSerializer
+    pagination_class = Pagination
+    parser_classes = [MultiPartParser]
+
+    @extend_schema(operation_id="imports_list", responses=ImportListSerializer(many=True))
+    def get(self, request: Request, cluster: str) -> Response:
+        """Newest first."""
+        page = self.paginate_queryset(self.get_queryset().defer("findings", "packed_skipped"))
+        return self.get_paginated_response(ImportListSerializer(page, many=True).data)
+
+    @extend_schema(request=UploadSerializer, responses={201: ImportSerializer, 202: ImportSerializer})
+    def post(self, request: Request, cluster: str) -> Response:
+        """Upload a tree or history, and preview it. After a 202, read the import until it is no longer busy."""
+        found = get_object_or_404(Cluster, name=cluster)
+        given = validated(UploadSerializer, request.data)
+        return self.answer(uploads.upload(found, given.pop("file"), Options(**given), actor=self.actor), 201)
+
+
+class OneImport(ImportView):
+    parser_classes = [JSONParser]
+
+    def get(self, request: Request, cluster: str, pk: int) -> Response:
+        return Response(ImportSerializer(self.get_object()).data)
+
+    @extend_schema(request=ImportOptionsSerializer, responses=DONE_OR_BEGUN)
+    def patch(self, request: Request, cluster: str, pk: int) -> Response:
+        """Preview it again, with these options changed."""
+        given = validated(ImportOptionsSerializer, request.data)
+        return self.answer(uploads.preview_again(self.get_object(), actor=self.actor, **given))
+
+    def delete(self, request: Request, cluster: str, pk: int) -> Response:
+        """Discard a file that has not been applied."""
+        uploads.discard(self.get_object(), actor=self.actor)
+        return Response(status=204)
+
+
+class ApplyImport(ImportView):
+    @extend_schema(request=ApplyImportSerializer, responses=DONE_OR_BEGUN)
+    def post(self, request: Request, cluster: str, pk: int) -> Response:
+        """All or nothing. A tree is refused with 412 if the budget has changed since its preview."""
+        given = validated(ApplyImportSerializer, request.data)
+        return self.answer(uploads.apply(self.get_object(), actor=self.actor, **given))
+
+
+class UndoImport(ImportView):
+    @extend_schema(request=UndoImportSerializer, responses=DONE_OR_BEGUN)
+    def post(self, request: Request, cluster: str, pk: int) -> Response:
+        given = validated(UndoImportSerializer, request.data)
+        return self.answer(uploads.undo(self.get_object(), actor=self.actor, **given))
+
+
+class _Pageable:
+    """Lets a paginator slice millions of lines without a list of them all."""
+
+    def __init__(self, skipped: SkippedLines) -> None:
+        self.skipped = skipped
+
+    def count(self) -> int:
+        return sum(group.total for group in self.skipped.groups(0))
+
+    def __getitem__(self, part: slice) -> Sequence[dict[str, Any]]:
+        return [
+            {"line": line, "reason": reason} for line, reason in islice(self.skipped, part.start, part.stop)
+        ]
+
+
+class SkippedLinesOfImport(ImportView):
+    pagination_class = Pagination
+
+    @extend_schema(responses=SkippedLineSerializer(many=True))
+    def get(self, request: Request, cluster: str, pk: int) -> Response:
+        """Every skipped line, with its reason."""
+        return self.get_paginated_response(
+            self.paginate_queryset(cast(Any, _Pageable(self.get_object().skipped)))
+        )

@@ -1,0 +1,77 @@
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from django import forms
+
+from budgets.history import MAX_REASON_LENGTH
+from budgets.models import Cluster
+from budgets.tree import MAX_GPUS
+from common.forms import LocalMomentField, NumberField, WholeNumberField
+
+
+@cache
+def _zones() -> list[tuple[str, str]]:
+    return [(name, name.replace("_", " ")) for name in sorted(available_timezones() | {"UTC"})]
+
+
+class OptionsForm(forms.Form):
+    timezone = forms.ChoiceField(
+        label="Time zone",
+        choices=_zones,
+        required=False,
+        help_text="Of the host on which sacct ran. The command given here prints times that need none.",
+    )
+    columns = forms.CharField(
+        required=False,
+        max_length=4000,
+        help_text="Only for sacct's output with no header: the list that you gave to -o.",
+    )
+    start = LocalMomentField(
+        label="Start of the trace",
+        required=False,
+        help_text="When a trace's clock reads 0. Left blank, the trace ends now unless it says otherwise.",
+    )
+
+
+class UploadForm(OptionsForm):
+    cluster = forms.CharField(
+        label="A name for your cluster",
+        max_length=63,
+        help_text="It starts in observe mode, so nothing is enforced.",
+    )
+    file = forms.FileField(help_text="What kind it is, Fairhours tells from its content. It may be gzipped.")
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if names := list(Cluster.objects.values_list("name", flat=True)):
+            self.fields["cluster"] = forms.ChoiceField(choices=[(name, name) for name in names])
+
+
+class ApplyForm(forms.Form):
+    gpus = WholeNumberField(label="How many GPUs does the cluster have?", min_value=1, max_value=MAX_GPUS)
+    reason = forms.CharField(
+        required=False, max_length=MAX_REASON_LENGTH, help_text="Optional; for the history."
+    )
+
+    def __init__(self, *args: Any, findings: dict[str, Any], **options: Any) -> None:
+        super().__init__(*args, **options)
+        if findings.get("gpus_guessed"):
+            peak = f"at its busiest it shows {findings['gpus']:,} in use"
+            self.fields["gpus"].help_text = f"Shares become hours by this. The file does not say, but {peak}."
+        else:
+            del self.fields["gpus"]
+
+
+class PeriodForm(forms.Form):
+    start = LocalMomentField(label="From", required=False)
+    end = LocalMomentField(label="To", required=False)
+
+
+class ExportForm(PeriodForm):
+    price = NumberField(
+        label="Price per GPU-hour",
+        required=False,
+        min_value=0,
+        help_text="Optional. Adds the cost of delivered hours to the usage.",
+    )

@@ -1,0 +1,163 @@
+"""Upload, preview, apply and undo."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, cast
+
+from django.contrib import messages
+from django.contrib.auth.models import User
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+from django_htmx.http import HttpResponseClientRefresh
+
+from budgets.models import Cluster
+from budgets.rights import require_admin
+from budgets.services.clusters import create_cluster
+from common import clock
+from common.errors import Refused
+from common.forms import refusals_on
+from common.paging import page_of
+from common.tables.downloads import csv_download
+from common.tables.source import MB, SACCT_LIMITS, TRACE_LIMITS, TREE_LIMITS
+from imports.forms import ApplyForm, OptionsForm, UploadForm
+from imports.models import Import
+from imports.readers.formats import FORMATS, SACCT
+from imports.readers.kueue import KUEUE_COMMAND
+from imports.readers.sacct import SACCT_COMMAND
+from imports.readers.slurm_listings import ASSOC_COMMAND, SSHARE_COMMAND
+from imports.services import uploads
+from imports.services.options import Options
+
+LINES_SHOWN = 30
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def import_page(request: HttpRequest) -> HttpResponse:
+    actor = cast(User, request.user)
+    require_admin(actor)
+    if request.method == "POST":
+        form = UploadForm(request.POST, request.FILES)
+    else:
+        chosen = request.GET.get("cluster") or request.session.get("cluster")
+        form = UploadForm(initial={"cluster": chosen, "timezone": timezone.get_current_timezone_name()})
+    if form.is_valid():
+        with refusals_on(form):
+            given = form.cleaned_data
+            options = Options(given["timezone"], given["columns"], start=given["start"])
+            cluster = Cluster.objects.filter(name=given["cluster"]).first()
+            cluster = cluster or create_cluster(given["cluster"], actor=actor)
+            return _to_page(uploads.upload(cluster, given["file"], options, actor=actor))
+    earlier = Import.objects.select_related("cluster", "actor", "change").defer("packed_skipped", "findings")
+    context = {
+        "form": form,
+        "options_at_fault": form.errors.keys() & OptionsForm.base_fields.keys(),
+        "page": page_of(request, earlier.defer("change__details"), 20),
+        "commands": {
+            "assoc": ASSOC_COMMAND,
+            "sshare": SSHARE_COMMAND,
+            "kueue": KUEUE_COMMAND,
+            "sacct": SACCT_COMMAND,
+        },
+        "limits": [
+            (limits.what, limits.file_bytes // MB) for limits in (TREE_LIMITS, TRACE_LIMITS, SACCT_LIMITS)
+        ],
+    }
+    return render(request, "imports/import.html", context)
+
+
+def _of_an_import(view: Callable[[HttpRequest, Import, User], HttpResponse]) -> Callable[..., HttpResponse]:
+    @wraps(view)
+    def checked(request: HttpRequest, cluster: str, pk: int) -> HttpResponse:
+        actor = cast(User, request.user)
+        require_admin(actor)
+        return view(request, get_object_or_404(Import, cluster__name=cluster, pk=pk), actor)
+
+    return checked
+
+
+def _to_page(entry: Import) -> HttpResponse:
+    return redirect("import-preview", cluster=entry.cluster.name, pk=entry.pk)
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+@_of_an_import
+def preview(request: HttpRequest, entry: Import, actor: User) -> HttpResponse:
+    form = ApplyForm(request.POST if request.method == "POST" else None, findings=entry.findings)
+    if form.is_valid():
+        return _step(request, entry, lambda: uploads.apply(entry, actor=actor, **form.cleaned_data))
+    return _show(request, entry, form, OptionsForm(initial=entry.options))
+
+
+@require_POST
+@_of_an_import
+def read_again(request: HttpRequest, entry: Import, actor: User) -> HttpResponse:
+    form = OptionsForm(request.POST)
+    if form.is_valid():
+        return _step(request, entry, lambda: uploads.preview_again(entry, actor=actor, **form.cleaned_data))
+    return _show(request, entry, ApplyForm(findings=entry.findings), form)
+
+
+@require_POST
+@_of_an_import
+def undo(request: HttpRequest, entry: Import, actor: User) -> HttpResponse:
+    return _step(request, entry, lambda: uploads.undo(entry, actor=actor))
+
+
+@require_POST
+@_of_an_import
+def discard(request: HttpRequest, entry: Import, actor: User) -> HttpResponse:
+    uploads.discard(entry, actor=actor)
+    messages.success(request, f"Discarded {entry.filename}.")
+    return redirect("import")
+
+
+@require_safe
+@_of_an_import
+def progress(request: HttpRequest, entry: Import, actor: User) -> HttpResponse:
+    if not entry.is_busy:
+        return HttpResponseClientRefresh()
+    return render(request, "imports/progress.html", {"watched": entry, "url": request.path})
+
+
+@require_safe
+@_of_an_import
+def skipped(request: HttpRequest, entry: Import, actor: User) -> HttpResponse:
+    return csv_download(f"skipped-{entry.pk}", ["line", "reason"], entry.skipped)
+
+
+def _step(request: HttpRequest, entry: Import, step: Callable[[], Any]) -> HttpResponse:
+    try:
+        step()
+    except Refused as refusal:
+        entry.refresh_from_db()
+        if entry.error != refusal.message:  # or the page shows it anyway
+            messages.error(request, refusal.message)
+    return _to_page(entry)
+
+
+def _show(
+    request: HttpRequest, entry: Import, apply_form: ApplyForm, options_form: OptionsForm
+) -> HttpResponse:
+    file_format, findings = FORMATS[entry.format], entry.findings
+    for name in ("start",) if file_format is SACCT else ("timezone", "columns"):
+        del options_form.fields[name]
+    context = {
+        "entry": entry,
+        "cluster": entry.cluster,
+        "format": file_format,
+        "findings": findings,
+        "apply_form": apply_form,
+        "options_form": options_form,
+        "skipped": entry.skipped.groups(LINES_SHOWN),
+        "progress_url": reverse("import-progress", args=[entry.cluster.name, entry.pk]),
+    }
+    if "nodes" in findings:
+        kinds = ("archived", "changed", "added")
+        differences = [{"what": what, **node} for what in kinds for node in findings[what]]
+        context["differences"] = page_of(request, differences, 250)
+    elif findings.get("from"):
+        context["period"] = [clock.from_rfc3339(findings[end]) for end in ("from", "to")]
+    return render(request, "imports/preview.html", context)
