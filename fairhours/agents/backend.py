@@ -13,6 +13,11 @@ Outcome = Literal["finished", "preempted", "cancelled", "failed", "resized"]
 ENDED_STATES = ("finished", "failed", "cancelled")
 
 
+def ended_state(outcome: Outcome | None) -> WorkloadState:
+    """The state of a workload that left for good with this last run."""
+    return "finished" if outcome == "finished" else "failed" if outcome == "failed" else "cancelled"
+
+
 class BackendError(Exception):
     """It cannot be done. From a decision, the service is told why; elsewhere, the cycle is skipped."""
 

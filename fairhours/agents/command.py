@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from fairhours.agents.state import State
     from fairhours.client import Client
 
+INTERVAL_SECONDS = 2.0
+RELEASE_AFTER_SECONDS = 300.0
+
 ClusterOption = Annotated[str, typer.Option("--cluster", help="The cluster's name in Fairhours.")]
 NameOption = Annotated[str, typer.Option("--name", help="Tells this agent from the cluster's others.")]
 StateOption = Annotated[

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from fairhours.agents import wire
 from fairhours.agents.backend import Backend, BackendError, Decision, NotYet, Observation, Workload
+from fairhours.agents.command import INTERVAL_SECONDS, RELEASE_AFTER_SECONDS
 from fairhours.agents.fallback import starts_without_service
 from fairhours.agents.reporter import Reporter
 from fairhours.agents.state import State
@@ -16,8 +17,6 @@ from fairhours.client import Client, ClientError, Decisions, Ordering, Refused
 
 log = logging.getLogger(__name__)
 
-INTERVAL_SECONDS = 2.0
-RELEASE_AFTER_SECONDS = 300.0
 BUSY_INTERVAL_SECONDS = 0.5  # while a decision is under way, someone is waiting for the next report
 PROMISE_SECONDS = 60  # how long a start made without the service keeps its GPUs before it shows as a run
 WRONG_SETUP = (401, 403, 404)

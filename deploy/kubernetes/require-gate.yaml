@@ -1,0 +1,40 @@
+# Makes the gate binding: a pod that asks for GPUs must be created with it, and only the agent may
+# lift it. Namespaces labelled fairhours/exempt are left out.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fairhours-require-gate
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - {key: fairhours/exempt, operator: DoesNotExist}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [pods]
+  matchConditions:
+    - name: asks-for-gpus
+      expression: >-
+        [object.spec.containers, object.spec.?initContainers.orValue([])].exists(containers,
+          containers.exists(container, 'nvidia.com/gpu' in container.?resources.?limits.orValue({})))
+  variables:
+    - name: gated
+      expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'fairhours/budget')
+  validations:
+    - message: "a pod with GPUs needs spec.schedulingGates: [{name: fairhours/budget}]"
+      expression: request.operation != 'CREATE' || variables.gated
+    - message: only the Fairhours agent may lift the gate fairhours/budget
+      expression: >-
+        request.operation != 'UPDATE' || variables.gated
+        || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'fairhours/budget')
+        || request.userInfo.username == 'system:serviceaccount:fairhours:agent'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fairhours-require-gate
+spec:
+  policyName: fairhours-require-gate
+  validationActions: [Deny]

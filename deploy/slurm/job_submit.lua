@@ -1,0 +1,1 @@
+../../fairhours/agents/slurm/job_submit.lua

@@ -1,0 +1,195 @@
+"""Kubernetes as a backend."""
+
+import logging
+import time
+from dataclasses import asdict, replace
+
+from fairhours.agents.backend import (
+    Backend,
+    BackendError,
+    Decision,
+    Host,
+    NotYet,
+    Observation,
+    Run,
+    Workload,
+    WorkloadState,
+    ended_state,
+)
+from fairhours.agents.fallback import starts_without_service
+from fairhours.agents.kubernetes import actions, placement
+from fairhours.agents.kubernetes.api import Api
+from fairhours.agents.kubernetes.gangs import Gang, describe, find_gangs
+from fairhours.agents.kubernetes.mirror import Mirror
+from fairhours.agents.kubernetes.moves import BIND_SECONDS, Moves
+from fairhours.agents.kubernetes.objects import GATE, Node, Pod, read_job, read_namespace, read_node, read_pod
+from fairhours.agents.kubernetes.runs import RunBook
+from fairhours.agents.state import State
+from fairhours.client import Ordering
+
+log = logging.getLogger(__name__)
+
+BROKEN_GANG_GRACE_SECONDS = 30
+
+
+class KubernetesBackend(Backend):
+    """Every node that has GPUs, and every pod that asks for one."""
+
+    def __init__(self, state: State, api: Api) -> None:
+        self._api, self._memory = api, state.memory
+        self._namespace_mirror = Mirror(api, "/api/v1/namespaces", read_namespace)
+        self._node_mirror = Mirror(api, "/api/v1/nodes", read_node)
+        self._job_mirror = Mirror(api, "/apis/batch/v1/jobs", read_job)
+        self._pod_mirror = Mirror(api, "/api/v1/pods", read_pod)
+        self._pods = {pod.uid: pod for pod in self._pod_mirror.take()}
+        self._runs = RunBook(state.memory, self._pods.values())
+        self._moves = Moves(api, state)
+        # Running workloads as last described, for when their objects go while the agent is down.
+        self._described: dict[str, dict] = state.memory.setdefault("described", {})
+        self._nodes: dict[str, Node] = {}
+        self._gangs: dict[str, Gang] = {}
+        self._observation = Observation([], [])
+
+    def observe(self) -> Observation:
+        for mirror in (self._namespace_mirror, self._node_mirror, self._job_mirror, self._pod_mirror):
+            mirror.check()
+        now = int(time.time())
+        self._pods = {pod.uid: pod for pod in self._pod_mirror.take()}
+        self._nodes = {node.name: node for node in self._node_mirror.take() if node.gpus and not node.deleted}
+        jobs = {job.uid: job for job in self._job_mirror.take()}
+        accounts = {namespace.name: namespace.accounts for namespace in self._namespace_mirror.take()}
+        self._gangs = find_gangs(self._pods.values(), jobs, self._runs.workloads_by_pod())
+
+        workloads = [
+            self._workload(gang, accounts.get(gang.namespace, []), now) for gang in self._gangs.values()
+        ]
+        workloads += [self._departed(id, now) for id in self._runs.live().keys() - self._gangs.keys()]
+        self._described.clear()
+        self._described.update({w.id: asdict(replace(w, runs=[])) for w in workloads if w.live_run})
+        self._runs.forget_all_but(self._pods.values())
+        self._moves.forget_finished_stops(self._pods)
+        self._memory["looked"] = now
+        if self.mode != "observe":
+            self._tend(now)
+        hosts = [Host(node.name, node.gpus, node.state) for node in self._nodes.values()]
+        self._observation = Observation(hosts, workloads)
+        return self._observation
+
+    def start(self, decision: Decision) -> None:
+        gang, now = self._gangs.get(decision.workload), int(time.time())
+        if gang is None or not gang.waiting or gang.id in self._moves.stops:
+            raise BackendError("Its pods are gone, or the scheduler did not bind them.")
+        if gang.id in self._moves.starts:
+            raise NotYet
+        if not gang.is_gated:
+            raise BackendError(f"The scheduler did not bind its pods within {BIND_SECONDS} seconds.")
+        if not gang.is_whole:
+            raise BackendError("Not all of its pods are there.")
+        bound = [(pod.node, pod) for pod in self._pods.values() if pod.node and not pod.ended]
+        others = bound + [(node, pod) for _, node, pod in self._moves.promised(self._pods)]
+        self._moves.start(gang.id, placement.assign(gang.waiting, decision.hosts, self._nodes, others), now)
+        self._moves.advance(gang.id, self._pods, self._nodes)
+        log.info("start %s on %s: %s", gang.id, " ".join(decision.hosts), decision.reason.get("text", ""))
+        raise NotYet  # until its pods are bound
+
+    def stop(self, decision: Decision) -> None:
+        if decision.workload not in self._moves.stops:
+            pods = [
+                pod for pod in self._gangs[decision.workload].pods if not pod.ended and GATE not in pod.gates
+            ]
+            self._moves.stop(decision.workload, pods, decision.grace_seconds, "preempted", int(time.time()))
+        self._moves.advance(decision.workload, self._pods, self._nodes)
+
+    def drain(self, decision: Decision) -> None:
+        for name in decision.hosts:
+            if self._nodes[name].state != "draining":
+                actions.cordon(self._api, name, decision.reason.get("text", ""))
+
+    def resume(self, decision: Decision) -> None:
+        for node in map(self._nodes.__getitem__, decision.hosts):
+            if node.drained_by_us:
+                actions.cordon(self._api, node.name, None)
+            elif node.state != "up":
+                raise BackendError(f"{node.name} was taken out in Kubernetes, so bring it back there.")
+
+    def follow(self, ordering: Ordering) -> None:
+        """A pod's priority cannot be changed, so `order` mode opens gates in order as GPUs come free."""
+        if self.mode != "order":
+            return
+        waiting = [w for w in self.waiting(self._observation) if self._gangs[w.id].is_gated]
+        promised = [
+            Decision(0, "start", id, {node: pod.gpus}, {})
+            for id, node, pod in self._moves.promised(self._pods)
+        ]
+        for start in starts_without_service(self._observation, waiting, ordering, promised):
+            try:
+                self.start(start)
+            except NotYet:
+                continue
+            except BackendError as error:
+                log.warning("Cannot start %s: %s", start.workload, error)
+
+    def _update_runs(self, id: str, pods: list[Pod], now: int) -> list[Run]:
+        stop = self._moves.stops.get(id)
+        looked = self._memory.get("looked", now)
+        return self._runs.update(
+            id,
+            pods,
+            vanished_at=max(looked, min(stop["deadline"], now)) if stop else looked,
+            stopped_as=stop["outcome"] if stop else None,
+            now=now,
+        )
+
+    def _workload(self, gang: Gang, accounts: list[str], now: int) -> Workload:
+        runs = self._update_runs(gang.id, gang.pods, now)
+        is_live = bool(runs) and runs[-1].ended is None
+        workload = describe(gang, self._live_state(gang) if is_live else self._idle_state(gang), accounts)
+        workload.runs = runs
+        if is_live:
+            workload.gpus = sum(runs[-1].hosts.values())
+        elif gang.is_whole:
+            placement.add_shape(workload, gang.waiting, self._nodes)
+        return workload
+
+    def _departed(self, id: str, now: int) -> Workload:
+        runs = self._update_runs(id, [], now)
+        return Workload(**self._described[id] | {"state": ended_state(runs[-1].outcome), "runs": runs})
+
+    def _live_state(self, gang: Gang) -> WorkloadState:
+        leaving = all(pod.terminating or pod.ended for pod in gang.pods if pod.node)
+        return "stopping" if leaving or gang.id in self._moves.stops else "running"
+
+    def _idle_state(self, gang: Gang) -> WorkloadState:
+        if gang.job and gang.job.outcome:
+            return ended_state(gang.job.outcome)
+        if not gang.job and all(pod.ended for pod in gang.pods):
+            return ended_state(max(gang.pods, key=lambda pod: pod.ended or 0).outcome)
+        # A pod past its gate is the scheduler's to start, so in `enforce` mode it is not ours to plan for.
+        ours = self.mode != "enforce" or gang.is_gated or gang.id in self._moves.starts
+        return "queued" if gang.is_whole and ours else "held"
+
+    def _tend(self, now: int) -> None:
+        """See starts and stops through, and let no gang run in part."""
+        live = self._runs.live()
+        for gang in self._gangs.values():
+            try:
+                if self.mode == "enforce" and self._is_broken(gang, live.get(gang.id), now):
+                    log.warning("%s is not whole, so its pods are evicted and it waits again.", gang.id)
+                    released = [pod for pod in gang.pods if not pod.ended and GATE not in pod.gates]
+                    self._moves.stop(gang.id, released, BROKEN_GANG_GRACE_SECONDS, "failed", now)
+            except BackendError as error:
+                log.warning("Cannot evict %s: %s", gang.id, error)
+        for id in [*self._moves.starts, *self._moves.stops]:
+            self._moves.advance(id, self._pods, self._nodes)
+        self._moves.drop_overdue_starts(now)
+        self._moves.let_through([pod for pod in self._pods.values() if GATE in pod.gates and not pod.gpus])
+
+    def _is_broken(self, gang: Gang, started: int | None, now: int) -> bool:
+        if gang.id in self._moves.stops:
+            return False
+        if start := self._moves.starts.get(gang.id):
+            # A lone pod that nothing would replace is left to wait for its node: eviction would lose it.
+            can_retry = started is not None or all(pod.is_replaced for pod in gang.pods)
+            return now > start["deadline"] and bool(gang.waiting) and can_retry
+        running = any(pod.node and not (pod.ended or pod.terminating) for pod in gang.pods)
+        return running and any(GATE in pod.gates for pod in gang.waiting)

@@ -1,0 +1,122 @@
+"""Which pods belong together as one workload, and what that workload asks for."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from common.durations import parse_duration
+from common.errors import Refused
+from fairhours.agents.backend import Workload, WorkloadState
+from fairhours.agents.kubernetes.objects import GATE, Job, Pod
+
+LONGEST_ID = 255
+NO_GANG = "none"
+
+
+@dataclass(slots=True)
+class Gang:
+    """One or more pods that start and stop together."""
+
+    id: str
+    namespace: str
+    annotations: dict[str, str]
+    created: int
+    job: Job | None = None
+    pods: list[Pod] = field(default_factory=list)
+
+    @property
+    def waiting(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.is_waiting]
+
+    @property
+    def size(self) -> int:
+        """How many pods must be there before it can start."""
+        if self.job:
+            return self.job.size
+        stated = self.annotations.get("gang-size", "1")
+        done = sum(pod.outcome == "finished" for pod in self.pods)
+        return (
+            int(stated) - done
+            if _is_count(stated) and self.annotations.get("gang", NO_GANG) != NO_GANG
+            else 1
+        )
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all its pods are there, and wait for nobody else's gate."""
+        waiting = self.waiting
+        return len(waiting) >= max(self.size, 1) and all(pod.gates in ([], [GATE]) for pod in waiting)
+
+    @property
+    def is_gated(self) -> bool:
+        return all(GATE in pod.gates for pod in self.waiting)
+
+
+def find_gangs(pods: Iterable[Pod], jobs: Mapping[str, Job], known: Mapping[str, str]) -> dict[str, Gang]:
+    """`jobs` are by uid. `known` names the workload of each pod that is in a run, which its owner cannot change."""
+    gangs = {}
+    for whole in sorted(jobs.values(), key=lambda job: job.outcome is None):  # a live one takes its name over
+        if whole.is_gang and whole.pod_gpus:
+            id = _id(whole.namespace, "job", whole.name)
+            gangs[id] = Gang(id, whole.namespace, whole.annotations, whole.created, whole)
+    for pod in sorted(pods, key=lambda pod: (pod.ended is not None, pod.created)):
+        job = jobs.get(pod.job or "")
+        if not pod.gpus or (pod.job and not job and not pod.node):  # news of a Job may come after its pods'
+            continue
+        annotations = (job.annotations if job else {}) | pod.annotations
+        if pod.uid in known:
+            id = known[pod.uid]
+        elif job and job.is_gang:
+            id = _id(pod.namespace, "job", job.name)
+        elif annotations.get("gang", NO_GANG) != NO_GANG:
+            id = _id(pod.namespace, "gang", annotations["gang"])
+        else:
+            id = _id(pod.namespace, "pod", pod.name)
+        gangs.setdefault(id, Gang(id, pod.namespace, annotations, pod.created)).pods.append(pod)
+    return gangs
+
+
+def describe(gang: Gang, state: WorkloadState, accounts: list[str]) -> Workload:
+    """Its contract. No user is named: the namespace's `accounts` are what vouches for the charge."""
+    notes = []
+    account = gang.annotations.get("account", accounts[0] if accounts else "").strip(" /")
+    if not any(account == mapped or account.startswith(f"{mapped}/") for mapped in accounts):
+        what = f"may not charge {account[:200]!r}" if accounts else "has no accounts"
+        notes.append(f"Namespace {gang.namespace} {what}, so this runs unallocated.")
+        account = ""
+    min_runtime = None
+    try:
+        if "min-runtime" in gang.annotations:
+            min_runtime = parse_duration(gang.annotations["min-runtime"])
+    except Refused as refusal:
+        notes.append(f"fairhours/min-runtime could not be read, so the default applies: {refusal.message}")
+    if not _is_count(gang.annotations.get("gang-size", "1")):
+        notes.append("fairhours/gang-size is not a number of pods, so this does not wait for any more.")
+    if gang.job and gang.job.counts_evictions:
+        notes.append(
+            "Each preemption counts against the Job's backoffLimit; a podFailurePolicy can prevent that."
+        )
+    pods = [pod for pod in gang.pods if not pod.ended] or gang.pods
+    return Workload(
+        id=gang.id,
+        user="",
+        account=account,
+        gpus=gang.job.pod_gpus * max(gang.size, 1) if gang.job else sum(pod.gpus for pod in pods),
+        state=state,
+        submitted=gang.created,
+        min_runtime=min_runtime,
+        resumable=gang.job.survives_eviction if gang.job else all(pod.is_replaced for pod in pods),
+        priority=max((pod.priority for pod in pods), default=0) or None,
+        note=" ".join(notes) or None,
+    )
+
+
+def _is_count(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 7
+
+
+def _id(namespace: str, kind: str, name: str) -> str:
+    id = f"{namespace}.{kind}.{name}"
+    if len(id) <= LONGEST_ID and id.isprintable() and "/" not in id:
+        return id
+    return f"{namespace}.{kind}.{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:16]}"

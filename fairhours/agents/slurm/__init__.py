@@ -1,0 +1,1 @@
+"""The Slurm agent. It reads and acts through Slurm's own commands."""

@@ -1,0 +1,62 @@
+"""Runs Slurm's commands. Their text output is read, since it is faster and steadier than their JSON."""
+
+import os
+import secrets
+import subprocess
+from collections.abc import Iterator, Sequence
+
+from fairhours.agents.backend import BackendError
+
+TIMEOUT_SECONDS = 120
+# These would filter or reshape the output; the token is no business of Slurm's.
+_DROPPED_VARIABLES = ("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "SCONTROL_", "FAIRHOURS_")
+_UNSET = ("(null)", "N/A")
+
+
+def run(*command: str, script: str | None = None) -> str:
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(_DROPPED_VARIABLES)
+    }
+    # Times as epoch seconds, and an array's task list in full.
+    environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+    try:
+        done = subprocess.run(
+            command,
+            input=(script or "").encode(),
+            capture_output=True,
+            env=environment,
+            timeout=TIMEOUT_SECONDS,
+        )
+    except OSError as error:
+        raise BackendError(f"Cannot run {command[0]}: {error.strerror}.") from None
+    except subprocess.TimeoutExpired:
+        raise BackendError(f"{command[0]} gave no answer in {TIMEOUT_SECONDS} seconds.") from None
+    if done.returncode:
+        said = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()
+        raise BackendError(f"{command[0]} failed: {'; '.join(said[-3:]) or done.returncode}")
+    return done.stdout.decode(errors="replace")
+
+
+def table(command: Sequence[str], fields: Sequence[str]) -> Iterator[list[str]]:
+    """Rows of squeue, sinfo or sacct, with "" for what is unset.
+
+    Slurm escapes nothing, so a comment could fake a row. It cannot guess a new separator each time.
+    """
+    separator = f"~{secrets.token_hex(5)}~"
+    if command[0] == "sacct":
+        layout = ["--parsable", f"--delimiter={separator}", f"--format={','.join(fields)}"]
+    else:
+        layout = ["--Format=" + ",".join(f"{field}:{separator}" for field in fields)]
+    output = run(*command, "--noheader", *layout)
+    *cells, rest = output.split(separator)
+    if len(cells) % len(fields) or rest.strip():
+        raise BackendError(f"Cannot read the output of {command[0]}; this Slurm release may differ.")
+    for start in range(0, len(cells), len(fields)):
+        row = ["" if cell in _UNSET else cell for cell in cells[start : start + len(fields)]]
+        row[0] = row[0].strip()
+        yield row
+
+
+def moment(text: str) -> int | None:
+    """Slurm has many words for no time: Unknown, None, NONE, N/A."""
+    return int(text) if text.isdigit() else None

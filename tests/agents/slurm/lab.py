@@ -1,0 +1,168 @@
+"""A real Slurm with accounting on loopback: n1 to n4, with eight fake GPUs each. Needs root."""
+
+import os
+import pwd
+import secrets
+import socket
+import stat
+
+from fairhours.agents.slurm.hook import hook_for
+from tests.agents.daemons import Daemons, free_ports, listens
+from tests.agents.driver import HOSTS, wait_until
+
+
+def as_conf(settings):
+    return "".join(f"{name}={value}\n" for name, value in settings.items())
+
+
+class SlurmLab(Daemons):
+    """Partitions: `gpu`, which the hook covers, and `other`, on the same hosts, which it leaves alone."""
+
+    programs = ("munged", "mariadbd", "mariadb-install-db", "slurmdbd", "slurmctld", "slurmd", "sbatch")
+
+    def start(self):
+        self._host = socket.gethostname().split(".")[0]
+        # Slurm's daemons can be kept off other addresses only by binding them to the host name's.
+        assert socket.gethostbyname(self._host).startswith("127."), "the host name must resolve to loopback"
+        self._address = socket.gethostbyname(self._host)
+        self._munge = self.folder / "munge.socket"
+        self.environment["SLURM_CONF"] = str(self.folder / "slurm.conf")
+        self.work = self.folder / "work"
+        self.work.mkdir()
+        self.work.chmod(0o1777)
+        database, accounting, controller, *nodes = free_ports(3 + len(HOSTS))
+        self._configure(accounting, controller, nodes)
+        self._start_munge()
+        self._start_accounting(database, accounting)
+        self.spawn("slurmctld", "slurmctld", "-D")
+        self.wait_for("slurmctld", lambda: listens(controller, self._address))
+        for host in HOSTS:
+            self.spawn(host, "slurmd", "-D", "-N", host)
+        self.wait_for("slurmctld", self.is_idle)
+
+    def __exit__(self, *exception):
+        try:
+            if "n4" in self._started:
+                self.cancel_all()  # jobs would outlive their slurmd
+        finally:
+            super().__exit__(*exception)
+
+    def is_idle(self):
+        return self.run("sinfo", "-h", "-p", "gpu", "-o", "%T %D") == f"idle {len(HOSTS)}"
+
+    def cancel_all(self):
+        for partition in ("gpu", "other"):
+            self.attempt("scancel", f"--partition={partition}")
+        wait_until(lambda: not self.run("squeue", "-h"), "every job has ended", seconds=120)
+
+    def as_user(self, user, *command):
+        account = pwd.getpwnam(user)
+        return self.attempt(
+            *command, user=account.pw_uid, group=account.pw_gid, extra_groups=[], cwd=self.work
+        )
+
+    def sbatch(self, user, *options, script="sleep 600"):
+        done = self.as_user(user, "sbatch", "--parsable", *options, "--wrap", script)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def job(self, job, field):
+        return self.run("squeue", "-h", "--states=all", "-j", job, "-O", f"{field}:")
+
+    def _configure(self, accounting, controller, node_ports):
+        for gpu in range(8):
+            os.mknod(self.folder / f"gpu{gpu}", stat.S_IFCHR | 0o666, os.stat(os.devnull).st_rdev)  # noqa: PTH116
+        for name in ("controller", *HOSTS):
+            (self.folder / name).mkdir()
+        settings = {
+            "ClusterName": "lab",
+            "SlurmUser": "root",
+            "SlurmctldHost": f"{self._host}({self._address})",
+            "SlurmctldPort": controller,
+            "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
+            "AuthInfo": f"socket={self._munge}",
+            "StateSaveLocation": self.folder / "controller",
+            "SlurmctldPidFile": self.folder / "controller/pid",
+            "SlurmdSpoolDir": self.folder / "%n",
+            "SlurmdPidFile": self.folder / "%n.pid",
+            "SlurmdParameters": "config_overrides",
+            "ProctrackType": "proctrack/linuxproc",
+            "TaskPlugin": "task/none",
+            "MailProg": "/bin/true",
+            "KillWait": 2,
+            "MaxArraySize": 10_000,
+            "SelectType": "select/cons_tres",
+            "SelectTypeParameters": "CR_Core",
+            "SchedulerParameters": "sched_interval=1,batch_sched_delay=0,bf_interval=2",
+            "PriorityType": "priority/multifactor",
+            "PriorityWeightFairshare": 100_000,
+            "JobSubmitPlugins": "lua",
+            "GresTypes": "gpu",
+            "AccountingStorageType": "accounting_storage/slurmdbd",
+            "AccountingStorageHost": self._address,
+            "AccountingStoragePort": accounting,
+            "AccountingStoragePass": self._munge,
+            "AccountingStorageTRES": "gres/gpu",
+            "AccountingStoreFlags": "job_comment",
+        }
+        nodes = [
+            f"NodeName={host} NodeHostname={self._host} NodeAddr={self._address} Port={port} "
+            "CPUs=32 RealMemory=64000 Gres=gpu:h100:8\n"
+            for host, port in zip(HOSTS, node_ports, strict=True)
+        ]
+        partitions = [
+            "PartitionName=gpu Nodes=ALL Default=YES TRESBillingWeights=GRES/gpu=1\n",
+            "PartitionName=other Nodes=ALL TRESBillingWeights=GRES/gpu=1\n",
+        ]
+        (self.folder / "slurm.conf").write_text("".join([as_conf(settings), *nodes, *partitions]))
+        (self.folder / "gres.conf").write_text(f"Name=gpu Type=h100 File={self.folder}/gpu[0-7]\n")
+        (self.folder / "cgroup.conf").write_text(
+            "CgroupPlugin=cgroup/v1\n"
+        )  # skips a detection that can fail
+        (self.folder / "job_submit.lua").write_text(hook_for(["gpu"]))
+
+    def _start_munge(self):
+        key = self.folder / "munge.key"
+        key.touch(mode=0o600)
+        key.write_bytes(secrets.token_bytes(64))
+        files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        self.spawn("munged", "munged", "--foreground", f"--socket={self._munge}", *files)
+        self.wait_for("munged", self._munge.exists)
+
+    def _start_accounting(self, database, accounting):
+        password = secrets.token_hex()
+        grants = self.folder / "grants.sql"
+        grants.touch(mode=0o600)
+        grants.write_text(f"GRANT ALL ON slurm_acct_db.* TO slurm@localhost IDENTIFIED BY '{password}';\n")
+        server = ["--no-defaults", "--user=root", f"--datadir={self.folder}/database"]
+        server += ["--innodb-flush-log-at-trx-commit=0", "--innodb-log-file-size=8M"]
+        self.run("mariadb-install-db", *server, "--skip-test-db")
+        server += [
+            f"--socket={self.folder}/database.socket",
+            "--bind-address=127.0.0.1",
+            f"--port={database}",
+        ]
+        self.spawn("mariadbd", "mariadbd", *server, f"--init-file={grants}")
+        self.wait_for("mariadbd", lambda: listens(database))
+        conf = self.folder / "slurmdbd.conf"
+        conf.touch(mode=0o600)
+        conf.write_text(
+            as_conf(
+                {
+                    "SlurmUser": "root",
+                    "DbdHost": self._host,
+                    "DbdAddr": self._address,
+                    "DbdPort": accounting,
+                    "CommunicationParameters": "NoInAddrAny",
+                    "AuthInfo": f"socket={self._munge}",
+                    "PidFile": self.folder / "slurmdbd.pid",
+                    "StorageType": "accounting_storage/mysql",
+                    "StorageHost": "127.0.0.1",
+                    "StoragePort": database,
+                    "StorageUser": "slurm",
+                    "StoragePass": password,
+                }
+            )
+        )
+        self.spawn("slurmdbd", "slurmdbd", "-D")
+        self.wait_for("slurmdbd", lambda: self.attempt("sacctmgr", "-n", "list", "cluster").returncode == 0)
