@@ -19,16 +19,25 @@ from scheduler.engine.decisions import (
     Stop,
 )
 from scheduler.engine.facts import Holding, Host, HostState, Memory, Phase, Settings, Usage, Workload
+from scheduler.engine.limits import Limits, protection_seconds
+from scheduler.engine.placements import PLACEMENTS
+from scheduler.engine.planning import plan
+from scheduler.engine.policies import POLICIES
 from scheduler.engine.reasons import MOMENTS, Code, Reason, sentence
+from scheduler.engine.state import ClusterState
 
 __all__ = [
     "MOMENTS",
+    "PLACEMENTS",
+    "POLICIES",
     "AccountRank",
+    "ClusterState",
     "Code",
     "Explanation",
     "Holding",
     "Host",
     "HostState",
+    "Limits",
     "Memory",
     "Phase",
     "Plan",
@@ -41,5 +50,7 @@ __all__ = [
     "Stop",
     "Usage",
     "Workload",
+    "plan",
+    "protection_seconds",
     "sentence",
 ]

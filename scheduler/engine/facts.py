@@ -72,7 +72,11 @@ class Workload:
     has_run: bool = False  # it was requeued, so may not use the express lane
     last_hosts: frozenset[str] = frozenset()  # where an interactive workload would like to return
     queued_since: int | None = None  # when it last joined the queue; None: when it was submitted
-    not_before: int = 0  # no start before then, as after one that failed
+    not_before: int = 0  # after a decision that failed: no start, stop or resize before then
+
+    @property
+    def waiting_since(self) -> int:
+        return self.submitted if self.queued_since is None else self.queued_since
 
 
 class Phase(StrEnum):

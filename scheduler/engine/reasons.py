@@ -59,7 +59,7 @@ MOMENTS = frozenset({"protected_until", "start_by", "not_before"})
 _RANKS = "{node} has used {ratio} of its allocation and {other_node} {other_ratio}"
 _SENTENCES = {
     Code.FREE_GPUS: "It was next in line, and there were enough free GPUs.",
-    Code.DISPLACES_UNALLOCATED: "It is funded, so it takes GPUs that other work held without a claim to them.",
+    Code.DISPLACES_UNALLOCATED: "It is funded, so it takes GPUs from work that had no claim to them.",
     Code.OUTRANKS: "It takes the place of interruptible work that ranks behind it.",
     Code.EXPRESS_LANE: "It is small and short, so it took the express lane.",
     Code.RESERVATION: "It is large and {team} is within its allocation, so hosts were cleared for it.",
@@ -68,7 +68,7 @@ _SENTENCES = {
     Code.UNALLOCATED: "It ran unallocated, and a funded workload needs its GPUs.",
     Code.OUTRANKED: f"Its protection was over, and it was outranked: {_RANKS}.",
     Code.LOWER_PRIORITY: "Its protection was over, and work of priority {other_priority} needs its GPUs.",
-    Code.EXPRESS_OVER: "It came in by the express lane, so it is the first to go once its protection is over.",
+    Code.EXPRESS_OVER: "It came in by the express lane, so it goes first once its protection is over.",
     Code.FOR_EXPRESS: "Its protection was over, and a debug workload in the express lane needs its GPUs.",
     Code.FOR_RESERVATION: (
         "Its protection was over, and its hosts go to a large workload of {team}, "

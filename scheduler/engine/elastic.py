@@ -1,0 +1,82 @@
+"""Growing elastic workloads into idle GPUs.
+
+A plan starts them at their minimum, and shrinks them all the way to it. Once everything else has had its
+turn they grow, by amending that same decision, so a backend sees only the net change.
+"""
+
+from dataclasses import replace
+
+from scheduler.engine.caps import spare_under_caps
+from scheduler.engine.draft import Draft
+from scheduler.engine.facts import Phase
+from scheduler.engine.index import Entry
+from scheduler.engine.lanes import HostSet, Room
+from scheduler.engine.starting import place
+
+
+def grow_elastic(draft: Draft, *, funded: bool) -> bool:
+    """Grow the best-ranked one that can."""
+    if not draft.state.holdings.elastic:
+        return False
+    among = draft.fleet.up & ~draft.closed_hosts()
+    if not draft.lanes.having(draft.state.holdings.free, 1, among):
+        return False
+    entries = [e for e in draft.state.holdings.elastic if e.run.funded == funded and _may_grow(draft, e)]
+    entries.sort(key=lambda e: (draft.ratios.rank(e.account) if e.account and funded else [], e.turn))
+    idle = [max(0, slot.idle) for slot in draft.slots] if entries else []
+    return any(_grow(draft, entry, idle, among) for entry in entries)
+
+
+def _may_grow(draft: Draft, entry: Entry) -> bool:
+    """Not while a backend is carrying out an earlier plan's decision about it."""
+    run = entry.run
+    if entry.workload.not_before > draft.now:
+        return False
+    if run.phase == Phase.STARTING:
+        return entry.id in draft.starts and not run.waits_for
+    return run.resizing_to is None or entry.id in draft.resizes
+
+
+def _grow(draft: Draft, entry: Entry, idle: list[int], among: HostSet) -> bool:
+    workload, run = entry.workload, entry.run
+    present = run.resizing_to or run.hosts
+    size = sum(present.values())
+    own = draft.fleet.named(run.hosts)
+    if size >= workload.gpus or own.bit_count() < len(run.hosts) or draft.fleet.named(present) & ~among:
+        return False
+    if entry.id in draft.resizes:
+        among &= own
+    room = _room_for(draft, entry, idle)
+    largest = min(workload.gpus, size + spare_under_caps(draft, entry), draft.fleet.healthy_gpus)
+    step = workload.gpus_per_host or 1
+    for gpus in range(largest, size, -1):
+        if gpus % step and gpus != workload.gpus:
+            continue
+        shape = draft.fleet.shape(gpus, workload.gpus_per_host, workload.eligible_hosts)
+        if parts := shape.parts(room, among & shape.eligible):
+            return _move(draft, entry, place(draft, entry, parts, run.hosts))
+    return False
+
+
+def _room_for(draft: Draft, entry: Entry, idle: list[int]) -> Room:
+    """What is idle, what it keeps, and what it was to give up that nobody has claimed."""
+    gpus = list(idle)
+    for piece in (entry.core, entry.extra):
+        for host, kept in piece.hosts.items() if piece else ():
+            gpus[host] += kept
+    for host in entry.releasing or ():
+        slot = draft.slots[host]
+        gpus[host] += max(0, slot.unclaimed_releases().get(entry.id, 0) + min(0, slot.idle))
+    return draft.lanes.room(gpus)
+
+
+def _move(draft: Draft, entry: Entry, hosts: dict[int, int]) -> bool:
+    if entry.id in draft.starts:
+        start = draft.starts[entry.id] = replace(draft.starts[entry.id], hosts=draft.named(hosts))
+        draft.state.hold(entry, replace(entry.run, hosts=start.hosts))
+    elif draft.named(hosts) == entry.run.hosts:
+        return False  # starts are already waiting for it to shrink
+    else:
+        earlier = draft.resizes.get(entry.id)
+        draft.resize(entry, hosts, for_workload=earlier and earlier.for_workload)
+    return True

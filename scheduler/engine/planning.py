@@ -1,0 +1,73 @@
+"""The top of the engine."""
+
+from scheduler.engine.decisions import Explanation, Plan
+from scheduler.engine.draft import Draft
+from scheduler.engine.drain import drain_hosts
+from scheduler.engine.elastic import grow_elastic
+from scheduler.engine.express import settle_express_runs, start_express
+from scheduler.engine.handover import hosts_of_streams, notice_ended_gangs, pass_hosts_on
+from scheduler.engine.notices import protection_warnings, starving_workloads
+from scheduler.engine.policies import POLICIES, Policy
+from scheduler.engine.ranking import rank_accounts, rank_queue
+from scheduler.engine.reservations import (
+    honour_reservations,
+    recall_reservations,
+    remember_reservations,
+    reserve_for_gangs,
+    reserve_whole_host,
+)
+from scheduler.engine.starting import start_those_without_gpus
+from scheduler.engine.state import ClusterState
+from scheduler.engine.unallocated import fill_with_unallocated
+from scheduler.engine.waits import explain_waits
+
+
+def plan(state: ClusterState, now: int, *, explain: bool = False) -> Plan:
+    """Decide what starts and stops now.
+
+    The state is left as it will be once these decisions are issued: starts are starting, victims stopping,
+    and its memory is the plan's. Planning again at the same instant decides nothing more.
+    """
+    draft = Draft(state, now)
+    policy = POLICIES[state.settings.policy](draft)
+    settle_express_runs(draft)
+    if policy.makes_exceptions:
+        recall_reservations(draft)
+        notice_ended_gangs(draft)
+    ranks = (rank_accounts(draft), rank_queue(draft, policy)) if explain else None
+
+    drain_hosts(draft)
+    start_those_without_gpus(draft)
+    while _decide_more(draft, policy):
+        pass
+    remember_reservations(draft)
+
+    result = draft.finish()
+    if ranks:
+        waits = explain_waits(draft, policy)
+        result.explanation = Explanation(*ranks, waits, protection_warnings(state), starving_workloads(state))
+    return result
+
+
+def _decide_more(draft: Draft, policy: Policy) -> bool:
+    """Take the first step that has anything to do. It may make room for an earlier one, so begin again."""
+    if _serve_with_exceptions(draft, policy) if policy.makes_exceptions else policy.serve():
+        return True
+    if grow_elastic(draft, funded=True):
+        return True
+    if not policy.is_one_line:
+        fill_with_unallocated(draft)
+    return grow_elastic(draft, funded=False)
+
+
+def _serve_with_exceptions(draft: Draft, policy: Policy) -> bool:
+    """A new debug workload tries its ordinary turn first, since the express lane has a price."""
+    return (
+        honour_reservations(draft)
+        or pass_hosts_on(draft)
+        or start_express(draft, waited=draft.settings.handover_seconds)
+        or policy.serve()
+        or start_express(draft)
+        or reserve_for_gangs(draft, hosts_of_streams(draft))
+        or reserve_whole_host(draft, hosts_of_streams(draft))
+    )

@@ -1,0 +1,54 @@
+"""What an ordering policy is."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from scheduler.engine.draft import Draft
+from scheduler.engine.index import Entry
+from scheduler.engine.lanes import Counts, Room
+from scheduler.engine.reasons import Code, Reason
+
+
+class Policy(ABC):
+    """Says whose turn it is, and what they may displace. One is made for each plan."""
+
+    # Whether the express lane and reservations may go ahead of its order.
+    makes_exceptions: ClassVar[bool] = True
+    # Whether everything waits behind the first workload of its queue, unallocated work included.
+    is_one_line: ClassVar[bool] = False
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+
+    @abstractmethod
+    def serve(self) -> bool:
+        """Start workloads in order. True if any did; it is then called again."""
+
+    @abstractmethod
+    def queue(self) -> list[Entry]:
+        """Every workload in its queue, in the order in which it would start them if all fitted."""
+
+    def first_in_line(self) -> Entry | None:
+        """The workload that all others wait behind, if the policy is one line."""
+        return None
+
+    def claimable(self, entry: Entry) -> Counts:
+        """The interruptible GPUs that it may take. Asked, like `why_waiting`, once all is decided."""
+        return 0
+
+    def why_waiting(self, entry: Entry) -> Reason:
+        """For a workload that would fit if every unprotected run gave way."""
+        return Reason(Code.CLUSTER_FULL)
+
+    def funded_entries(self) -> list[Entry]:
+        lines = self.draft.state.queue.lines.values()
+        return [entry for line in lines if line.key.protection for entry in line.entries]
+
+    def heads_that_fit(self, room: Room) -> list[Entry]:
+        """The first of each funded line that would fit, in no order."""
+        draft = self.draft
+        if not draft.lanes.having(room, draft.state.accounts.root.narrowest, draft.fleet.up):
+            return []
+        lines = draft.state.queue.lines.values()
+        fitting = {shape for shape in {line.shape for line in lines} if shape.fits(room, shape.usable)}
+        return [line.entries[0] for line in lines if line.shape in fitting and line.key.protection]

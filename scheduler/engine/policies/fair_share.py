@@ -1,0 +1,139 @@
+"""Among siblings the lowest usage ratio goes first, depth first."""
+
+from collections.abc import Iterator
+from heapq import heapify, heappop, heapreplace
+from operator import attrgetter
+
+from scheduler.engine.claims import Claim
+from scheduler.engine.draft import Draft
+from scheduler.engine.index import NOTHING_QUEUED, Account, Entry, Piece, Tier
+from scheduler.engine.lanes import Counts, Room
+from scheduler.engine.policies.base import Policy
+from scheduler.engine.ratios import parting, sort_key
+from scheduler.engine.reasons import Code, Reason
+from scheduler.engine.starting import try_start
+
+
+class RankClaim(Claim):
+    """Interruptible work that it outranks by the margin, at the level where the two paths part."""
+
+    def covers(self, piece: Piece, host: int) -> bool:
+        return self.draft.ratios.outranks(self.entry.charged, piece.entry.charged)
+
+    def stop_reason(self, victim: Piece) -> Reason:
+        numbers = self.draft.ratios.compared(*parting(victim.entry.charged, self.entry.charged))
+        return Reason(Code.OUTRANKED, {**numbers, "margin_percent": self.draft.settings.margin_percent})
+
+
+class FairShare(Policy):
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._root = draft.state.accounts.root
+        self._open: Room = 0
+        self._blocked: set[Account] = set()
+        self._outranked: dict[Account, dict[Account, Counts]] = {}  # by parent; only for reasons
+
+    def serve(self) -> bool:
+        """Each start raises a ratio, so the walk begins again at the top after it."""
+        started = False
+        self._blocked.clear()
+        while self._root.narrowest != NOTHING_QUEUED:
+            self._open = self.draft.room_through(Tier.OVERSTAYED)
+            stops = len(self.draft.stops)
+            if not self._start_one(self._root, self._open):
+                break
+            started = True
+            if len(self.draft.stops) > stops:
+                break  # victims may leave GPUs over, and those who were blocked have first call on them
+        return started
+
+    def _start_one(self, parent: Account, room: Room) -> bool:
+        """`room` is what everything beneath the parent may take from outside it."""
+        having, up, blocked = self.draft.lanes.having, self.draft.fleet.up, self._blocked
+        if not having(room + parent.interruptible, parent.narrowest, up):
+            return False
+        for child, outranked in self._waiting_children(parent):
+            if child in blocked:
+                continue
+            reach = room + outranked
+            if self._start_one(child, reach) if child.children else self._start_own(child, reach):
+                return True
+            blocked.add(child)
+        return False
+
+    def _waiting_children(self, parent: Account) -> Iterator[tuple[Account, Counts]]:
+        """Best first, each with the interruptible GPUs of the siblings that it outranks."""
+        ratios = self.draft.ratios
+        waiting = [child for child in parent.children if child.narrowest != NOTHING_QUEUED]
+        holders = [child for child in parent.children if child.interruptible]
+        holders.sort(key=ratios.__getitem__, reverse=True)
+        outranked = parent.interruptible
+        for child in sorted(waiting, key=ratios.__getitem__):
+            while holders and not ratios.leads(ratios[child], ratios[holders[-1]]):
+                outranked -= holders.pop().interruptible
+            yield child, outranked
+
+    def _start_own(self, account: Account, room: Room) -> bool:
+        draft = self.draft
+        if not draft.lanes.having(room, account.narrowest, draft.fleet.up):
+            return False
+        heads = [line.entries[0] for line in account.lines]
+        heads = [entry for entry in heads if entry.shape.fits(room, draft.open_to(entry))]
+        heads.sort(key=attrgetter("turn"))
+        return any(try_start(RankClaim(draft, entry, room - self._open)) for entry in heads)
+
+    def queue(self) -> list[Entry]:
+        return self._interleaved(self._root)
+
+    def _interleaved(self, parent: Account) -> list[Entry]:
+        """Each place in the queue raises its account's ratio as a start would, so bursts alternate."""
+        if parent.narrowest == NOTHING_QUEUED:
+            return []
+        if not parent.children:
+            return sorted((entry for line in parent.lines for entry in line.entries), key=attrgetter("turn"))
+        heap = [
+            (*self.draft.ratios[child], entries[::-1])
+            for child in parent.children
+            if (entries := self._interleaved(child))
+        ]
+        heapify(heap)
+        merged = []
+        while heap:
+            _, path, used, entitled, entries = heap[0]
+            merged.append(entries.pop())
+            used += merged[-1].shape.gpus * merged[-1].protection
+            if entries:
+                heapreplace(heap, (sort_key(used, entitled), path, used, entitled, entries))
+            else:
+                heappop(heap)
+        return merged
+
+    def claimable(self, entry: Entry) -> Counts:
+        lineage = entry.charged.lineage
+        return sum(self._outranked_by(account) for account in lineage[1:])
+
+    def why_waiting(self, entry: Entry) -> Reason:
+        """The highest level of the tree at which more rank would have let it in."""
+        draft, ratios = self.draft, self.draft.ratios
+        room = draft.room_through(Tier.OVERSTAYED) + self.claimable(entry)
+        for parent, account in zip(entry.charged.lineage, entry.charged.lineage[1:], strict=False):
+            room += parent.interruptible - account.interruptible - self._outranked_by(account)
+            if entry.shape.fits(room, entry.shape.usable) and (rival := self._nearest_rival(parent, account)):
+                numbers = {**ratios.compared(account, rival), "margin_percent": draft.settings.margin_percent}
+                return Reason(
+                    Code.BEHIND if ratios[rival][0] < ratios[account][0] else Code.WITHIN_MARGIN, numbers
+                )
+        return Reason(Code.OWN_WORK, {"node": entry.charged.path})
+
+    def _outranked_by(self, account: Account) -> Counts:
+        assert account.parent is not None
+        if account.parent not in self._outranked:
+            self._outranked[account.parent] = dict(self._waiting_children(account.parent))
+        return self._outranked[account.parent][account]
+
+    def _nearest_rival(self, parent: Account, account: Account) -> Account | None:
+        """Of the siblings whose interruptible work it may not stop, the one that it is closest to passing."""
+        ratios = self.draft.ratios
+        holders = (child for child in parent.children if child.interruptible and child is not account)
+        rivals = [child for child in holders if not ratios.leads(ratios[account], ratios[child])]
+        return max(rivals, key=ratios.__getitem__, default=None)

@@ -1,0 +1,30 @@
+"""One line, strictly by age: it stops at the first workload that does not fit, and never preempts."""
+
+from operator import attrgetter
+
+from scheduler.engine.caps import exceeded_cap
+from scheduler.engine.claims import Claim
+from scheduler.engine.index import Entry, Tier
+from scheduler.engine.policies.base import Policy
+from scheduler.engine.starting import try_start
+
+
+class Fifo(Policy):
+    makes_exceptions = False
+    is_one_line = True
+
+    def serve(self) -> bool:
+        started = False
+        while (first := self.first_in_line()) and try_start(Claim(self.draft, first, tier=Tier.EXTRA)):
+            started = True
+        return started
+
+    def first_in_line(self) -> Entry | None:
+        """A workload that its own node's cap holds back holds up nobody else."""
+        heads = [line.entries[0] for line in self.draft.state.queue.lines.values()]
+        heads.sort(key=attrgetter("age"))
+        return next((entry for entry in heads if not exceeded_cap(self.draft, entry)), None)
+
+    def queue(self) -> list[Entry]:
+        lines = self.draft.state.queue.lines.values()
+        return sorted((entry for line in lines for entry in line.entries), key=attrgetter("age"))

@@ -1,0 +1,113 @@
+"""What weighted fair queuing and deficit round robin share: each team is a flow, weighted by its share.
+
+Neither has a window. Nobody knows how long a workload will run, so its cost in the queue is its protected
+time, and its team then pays for the time that it really holds. That is metered from running work, never from
+decisions, so plans that are not carried out cost nothing. Neither stops funded work for the sake of order.
+"""
+
+from abc import abstractmethod
+from collections import Counter, defaultdict
+from heapq import heapify, heappop, heappush, merge
+from operator import attrgetter
+
+from scheduler.engine.claims import Claim
+from scheduler.engine.draft import Draft
+from scheduler.engine.facts import Phase
+from scheduler.engine.index import NOTHING_QUEUED, Account, Entry, Tier
+from scheduler.engine.policies.base import Policy
+from scheduler.engine.starting import try_start
+
+# Service is counted as the time for which the whole cluster would have to run to give a team so much by its
+# share, in these parts of a second.
+PARTS = 1_000_000
+
+
+class FlowPolicy(Policy):
+    """`tags` holds each active team's service so far, by path, on a scale that its subclass keeps."""
+
+    memory_key: str
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        memory = draft.recall(self.memory_key)
+        self.clock: int = memory.get("clock", 0)
+        old, served = memory.get("tags", {}), self._served_since(memory.get("at", draft.now))
+        waiting = {entry.charged.team for entry in self._heads()}
+        self.tags: dict[str, int] = {}
+        for team in waiting | served.keys():
+            tag = old.get(team.path, self.clock) + self.weighted(team, served[team])
+            # A team saves nothing up while it has nothing queued.
+            self.tags[team.path] = tag if team in waiting else max(tag, self.clock)
+        self._save()
+
+    @abstractmethod
+    def place_in_order(self, finish_tag: int) -> int:
+        """Lowest first, for a workload that would bring its team's service up to this tag."""
+
+    @abstractmethod
+    def clock_after(self, team: Account, finish_tag: int) -> int:
+        """Where a team that becomes active joins, once this team has had a start."""
+
+    def serve(self) -> bool:
+        draft = self.draft
+        heads = self.heads_that_fit(draft.room_through(Tier.OVERSTAYED))
+        for entry in self._ordered(heads):
+            team = entry.charged.team
+            finish_tag = self._tag(team) + self._cost(entry)
+            if try_start(Claim(draft, entry)):
+                self.clock = max(self.clock, self.clock_after(team, finish_tag))
+                self._save()
+                return True
+        return False
+
+    def queue(self) -> list[Entry]:
+        return self._ordered(self.funded_entries(), as_if_started=True)
+
+    def weighted(self, team: Account, gpu_seconds: int) -> int:
+        return gpu_seconds * PARTS * self.draft.settings.look_ahead_seconds // max(1, team.look_ahead)
+
+    def _ordered(self, entries: list[Entry], *, as_if_started: bool = False) -> list[Entry]:
+        """Within a team, accounts go by age, and each account's workloads by priority."""
+        teams: dict[Account, dict[Account, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+        for entry in sorted(entries, key=attrgetter("turn")):
+            teams[entry.charged.team][entry.charged].append(entry)
+        heap = []
+        for team, accounts in teams.items():
+            flow = list(merge(*accounts.values(), key=attrgetter("age")))[::-1]
+            heap.append(self._bid(self._tag(team), flow))
+        heapify(heap)
+        ordered = []
+        while heap:
+            *_, tag, flow = heappop(heap)
+            ordered.append(flow.pop())
+            if flow:
+                heappush(heap, self._bid(tag + as_if_started * self._cost(ordered[-1]), flow))
+        return ordered
+
+    def _bid(self, tag: int, flow: list[Entry]) -> tuple[int, str, int, list[Entry]]:
+        return self.place_in_order(tag + self._cost(flow[-1])), flow[-1].charged.team.path, tag, flow
+
+    def _cost(self, entry: Entry) -> int:
+        return self.weighted(entry.charged.team, entry.shape.gpus * entry.protection)
+
+    def _tag(self, team: Account) -> int:
+        promised = team.promised_base - team.promised_gpus * self.draft.now
+        return self.tags[team.path] + self.weighted(team, promised)
+
+    def _heads(self) -> list[Entry]:
+        if self.draft.state.accounts.root.narrowest == NOTHING_QUEUED:
+            return []
+        return [line.entries[0] for line in self.draft.state.queue.lines.values() if line.key.protection]
+
+    def _served_since(self, moment: int) -> Counter[Account]:
+        served: Counter[Account] = Counter()
+        now = self.draft.now
+        for entry in self.draft.state.holdings.entries:
+            run = entry.holding
+            if run and run.funded and entry.account and entry.account.look_ahead:
+                seconds = 0 if run.phase == Phase.STARTING else max(0, now - max(moment, run.started))
+                served[entry.account.team] += sum(run.hosts.values()) * seconds
+        return served
+
+    def _save(self) -> None:
+        self.draft.remember(self.memory_key, {"at": self.draft.now, "clock": self.clock, "tags": self.tags})

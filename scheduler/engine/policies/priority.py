@@ -1,0 +1,53 @@
+"""The old way: the highest priority first across the whole cluster, then by age. Shares play no part.
+
+A workload displaces interruptible work of a lower priority. Work that is not resumable refuses preemption.
+"""
+
+from operator import attrgetter
+
+from scheduler.engine.claims import Claim
+from scheduler.engine.index import Entry, Piece, Tier
+from scheduler.engine.lanes import Counts
+from scheduler.engine.policies.base import Policy
+from scheduler.engine.reasons import Code, Reason
+from scheduler.engine.starting import try_start
+
+
+class PriorityClaim(Claim):
+    def covers(self, piece: Piece, host: int) -> bool:
+        return _gives_way(piece, self.entry.workload.priority)
+
+    def stop_reason(self, victim: Piece) -> Reason:
+        numbers = {"priority": victim.entry.workload.priority, "other_priority": self.entry.workload.priority}
+        return Reason(Code.LOWER_PRIORITY, numbers)
+
+
+class StrictPriority(Policy):
+    makes_exceptions = False
+
+    def serve(self) -> bool:
+        draft, claimable = self.draft, {}
+        room = draft.room_through(Tier.OVERSTAYED)
+        for entry in sorted(
+            self.heads_that_fit(draft.room_through(Tier.INTERRUPTIBLE)), key=attrgetter("turn")
+        ):
+            priority = entry.workload.priority
+            if priority not in claimable:
+                claimable[priority] = self.claimable(entry)
+            fits = entry.shape.fits(room + claimable[priority], entry.shape.usable)
+            if fits and try_start(PriorityClaim(draft, entry, claimable[priority])):
+                return True
+        return False
+
+    def queue(self) -> list[Entry]:
+        return sorted(self.funded_entries(), key=attrgetter("turn"))
+
+    def claimable(self, entry: Entry) -> Counts:
+        cores = (other.core for other in self.draft.state.holdings.entries)
+        lower = (core for core in cores if core and _gives_way(core, entry.workload.priority))
+        return sum(self.draft.lanes.counts(core.hosts) for core in lower)
+
+
+def _gives_way(piece: Piece, priority: int) -> bool:
+    workload = piece.entry.workload
+    return workload.priority < priority and workload.resumable and piece.tier == Tier.INTERRUPTIBLE

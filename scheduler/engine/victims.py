@@ -1,0 +1,118 @@
+"""Choosing the hosts for a start that must displace something, and the fewest victims on them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from scheduler.engine.claims import Claim
+from scheduler.engine.index import Piece, Slot, Tier
+from scheduler.engine.shapes import Part
+
+Cost = tuple[Any, ...]
+
+
+class Eviction:
+    """`victims` may be given some to begin with; those are never spared."""
+
+    def __init__(self, claim: Claim, deepest: Tier, victims: Iterable[Piece] = ()) -> None:
+        self._claim, self._deepest = claim, deepest
+        self._slots, self._ratios = claim.draft.slots, claim.draft.ratios
+        self._reluctances: dict[Piece, Cost] = {}
+        self._freed: dict[int, int] = {}
+        self.hosts: dict[int, int] = {}
+        self.victims: list[Piece] = []
+        for victim in victims:
+            self._condemn(victim)
+        self._given = len(self.victims)
+
+    def take(self, part: Part) -> None:
+        """The cheapest hosts, one by one: a gang that goes for one host leaves its other hosts free."""
+        candidates = self._claim.draft.lanes.members(part.candidates)
+        offers = {host: self._offer(host, part) for host in candidates if host not in self.hosts}
+        for left in reversed(range(part.hosts)):
+            _, host, victims = min(offers.values())
+            del offers[host]
+            self.hosts[host] = part.gpus_each
+            for victim in victims:
+                self._condemn(victim)
+            if left:
+                for other in {other for victim in victims for other in victim.hosts if other in offers}:
+                    offers[other] = self._offer(other, part)
+
+    def spare_the_needless(self) -> None:
+        for victim in sorted(self.victims[self._given :], key=self.reluctance, reverse=True):
+            taken = victim.hosts.keys() & self.hosts.keys()
+            if all(self._free(host) - victim.hosts[host] >= self.hosts[host] for host in taken):
+                self.victims.remove(victim)
+                for host, gpus in victim.hosts.items():
+                    self._freed[host] -= gpus
+
+    def reluctance(self, piece: Piece) -> Cost:
+        """Lowest goes first: by tier, the fewest GPUs, not interactive, resumable, the furthest over its
+        share, the lowest priority, the youngest."""
+        known = self._reluctances.get(piece)
+        if known is None:
+            entry, workload = piece.entry, piece.entry.workload
+            if piece.tier == Tier.INTERRUPTIBLE:
+                standing = (-self._ratios[entry.charged.team][0], -self._ratios[entry.charged][0])
+            else:
+                standing = (-self._claim.draft.state.holdings.unallocated_by_user[workload.user], 0)
+            known = self._reluctances[piece] = (
+                piece.tier,
+                piece.gpus,
+                workload.interactive,
+                not workload.resumable,
+                standing,
+                workload.priority,
+                -entry.run.started,
+                entry.age,
+            )
+        return known
+
+    def _free(self, host: int) -> int:
+        return self._slots[host].free + self._freed.get(host, 0)
+
+    def _condemn(self, victim: Piece) -> None:
+        self.victims.append(victim)
+        for host, gpus in victim.hosts.items():
+            self._freed[host] = self._freed.get(host, 0) + gpus
+
+    def _offer(self, host: int, part: Part) -> tuple[Cost, int, list[Piece]]:
+        """What it costs to have this host: GPUs stopped, dearest tier first, and then whose they are."""
+        slot = self._slots[host]
+        victims = self._fewest_on(slot, part.gpus_each - self._free(host))
+        stopped = [0, 0, 0, 0]
+        interactive = False
+        for victim in victims:
+            # A gang's cost is shared among the hosts that it would free for this part.
+            stopped[Tier.INTERRUPTIBLE - victim.tier] += victim.gpus // min(len(victim.hosts), part.hosts)
+            interactive |= victim.entry.workload.interactive
+        workload = self._claim.entry.workload
+        elsewhere = workload.interactive and slot.host.name not in workload.last_hosts
+        worst = self.reluctance(victims[-1])[3:] if victims else ()
+        return (stopped[0] > 0, elsewhere, stopped, interactive, len(victims), worst), host, victims
+
+    def _fewest_on(self, slot: Slot, lacking: int) -> list[Piece]:
+        if lacking <= 0:
+            return []
+        host, deepest, covers = slot.number, self._deepest, self._claim.covers
+        pieces = [
+            piece
+            for piece in slot.pieces
+            if piece.tier <= deepest and (piece.tier != Tier.INTERRUPTIBLE or covers(piece, host))
+        ]
+        if self.victims:
+            pieces = [piece for piece in pieces if piece not in self.victims]
+        if len(pieces) == 1:
+            return pieces
+        pieces.sort(key=self.reluctance)
+        chosen = []
+        for piece in pieces:
+            chosen.append(piece)
+            lacking -= piece.hosts[host]
+            if lacking <= 0:
+                break
+        for piece in chosen[-2::-1]:
+            if lacking + piece.hosts[host] <= 0:
+                chosen.remove(piece)
+                lacking += piece.hosts[host]
+        return chosen

@@ -1,0 +1,96 @@
+"""Why each workload that a plan leaves queued is waiting."""
+
+from functools import cached_property
+
+from scheduler.engine.caps import exceeded_cap
+from scheduler.engine.draft import Draft
+from scheduler.engine.facts import Phase
+from scheduler.engine.index import Entry, Line, Piece, Tier
+from scheduler.engine.policies import Policy
+from scheduler.engine.reasons import Code, Reason
+from scheduler.engine.shapes import Shape
+
+
+def explain_waits(draft: Draft, policy: Policy) -> dict[str, Reason]:
+    explainer = _Explainer(draft, policy)
+    return {entry.id: explainer.reason(entry) for entry in draft.state.entries.values() if not entry.holding}
+
+
+class _Explainer:
+    def __init__(self, draft: Draft, policy: Policy) -> None:
+        self._draft, self._policy = draft, policy
+        self._first = policy.first_in_line()
+        self._open = draft.room_through(Tier.OVERSTAYED)
+        self._unprotected = draft.room_through(Tier.INTERRUPTIBLE)
+        self._by_line: dict[Line, Reason] = {}
+        self._clear_times: dict[Shape, int] = {}
+
+    def reason(self, entry: Entry) -> Reason:
+        draft = self._draft
+        if entry.never:
+            return Reason(Code.NEVER, {"why": entry.never})
+        if entry.workload.not_before > draft.now:
+            return Reason(Code.BACKING_OFF, {"not_before": entry.workload.not_before})
+        if reservation := draft.reservations.get(entry.id):
+            return Reason(Code.RESERVED, {"start_by": reservation.start_by, "hosts": list(reservation.hosts)})
+        if entry.line is None:
+            return Reason(Code.HOSTS_UNAVAILABLE)
+        if self._first and entry is not self._first and not exceeded_cap(draft, entry):
+            return Reason(Code.IN_LINE, {"ahead": self._first.id})
+        if entry.line not in self._by_line:
+            self._by_line[entry.line] = self._blocked(entry)
+        return self._by_line[entry.line]
+
+    def _blocked(self, entry: Entry) -> Reason:
+        draft, shape = self._draft, entry.shape
+        if exceeded := exceeded_cap(draft, entry):
+            node, cap = exceeded
+            numbers = {"node": node.path, "max_gpus": cap, "held_gpus": node.held_gpus, "gpus": shape.gpus}
+            return Reason(Code.CAPPED, numbers)
+        if not shape.fits(draft.lanes.empty, shape.usable):
+            return Reason(Code.HOSTS_UNAVAILABLE)
+        if self._policy.is_one_line:
+            return Reason(Code.CLUSTER_FULL)
+        if not entry.protection:
+            return Reason(Code.NO_SPARE_GPUS, {"why": _why_unallocated(entry)})
+        if not shape.fits(self._unprotected, shape.usable):
+            team = entry.charged.team
+            numbers = {"node": team.path, "ratio": draft.ratios.shown(team)}
+            return Reason(Code.PROTECTED, {"protected_until": self._clear_time(shape), **numbers})
+        if draft.closures and shape.fits(self._open + self._policy.claimable(entry), shape.usable):
+            return Reason(Code.HOSTS_RESERVED, {"start_by": min(c.deadline for c in draft.closures.values())})
+        return self._policy.why_waiting(entry)
+
+    def _clear_time(self, shape: Shape) -> int:
+        """The first moment at which enough GPUs for it are no longer protected."""
+        if shape not in self._clear_times:
+            lanes, room, pieces = self._draft.lanes, self._unprotected, self._protected
+            # A binary search that carries its sum along, so that no piece is added more than twice.
+            low, high = 0, len(pieces) - 1
+            while low < high:
+                middle = (low + high) // 2
+                more = room + sum(lanes.counts(piece.hosts) for _, piece in pieces[low : middle + 1])
+                if shape.fits(more, shape.usable):
+                    high = middle
+                else:
+                    low, room = middle + 1, more
+            self._clear_times[shape] = pieces[low][0]
+        return self._clear_times[shape]
+
+    @cached_property
+    def _protected(self) -> list[tuple[int, Piece]]:
+        now, pieces = self._draft.now, []
+        for entry in self._draft.state.holdings.entries:
+            if entry.core and entry.core.tier >= Tier.PROTECTED:
+                is_starting = entry.run.phase == Phase.STARTING
+                until = now + entry.protection if is_starting else max(now, entry.run.protected_until)
+                pieces.append((until, entry.core))
+        return sorted(pieces, key=lambda pair: pair[0])
+
+
+def _why_unallocated(entry: Entry) -> str:
+    if entry.account is None:
+        return "its account is unknown, or its user may not charge it"
+    if entry.workload.min_runtime <= 0:
+        return "it has no minimum runtime"
+    return f"{entry.account.path} has no share of this cluster"

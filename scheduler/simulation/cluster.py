@@ -1,0 +1,249 @@
+"""The simulated backend: it runs a trace's workloads as plans say, and keeps the engine's state true."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from heapq import heappop, heappush
+from itertools import count
+from typing import Any
+
+from budgets.tree import Budget
+from scheduler.engine import (
+    ClusterState,
+    Code,
+    Holding,
+    HostState,
+    Phase,
+    Plan,
+    Resize,
+    Start,
+    Stop,
+    Workload,
+    protection_seconds,
+)
+from scheduler.simulation.options import HostEvent, Options
+from scheduler.simulation.result import Life, SimulatedRun, Simulation
+from scheduler.simulation.trace import TraceWorkload
+from scheduler.simulation.window import SlidingWindow
+
+
+class Step(IntEnum):
+    """The order of events within one second."""
+
+    FINISH = 0
+    CANCEL = 1
+    HOST = 2
+    STOP = 3
+    START = 4
+    JOIN = 5
+
+
+@dataclass(slots=True)
+class _Live:
+    """A workload that is queued or running."""
+
+    life: Life
+    facts: Workload
+    work_left: int  # seconds at its full size, times its full size
+    start: Start | None = None  # decided, and not yet in effect
+    run: SimulatedRun | None = None
+
+
+class SimulatedCluster:
+    def __init__(self, budget: Budget, trace: Sequence[TraceWorkload], options: Options) -> None:
+        self.options = options
+        self.result = Simulation(budget, options, capacity=[(0, options.gpus)])
+        self.window = SlidingWindow(budget, options.settings.window_seconds, options.gpus, options.history)
+        self._hosts = {host.name: host for host in options.hosts()}
+        self.state = ClusterState(options.settings, budget, self._hosts.values(), self.window.usage)
+        self.now = 0
+        self.ended = 0  # workloads that have left for good
+        self._live: dict[str, _Live] = {}
+        self._followers: dict[str, list[tuple[Life, int]]] = defaultdict(list)
+        self._repairs: dict[str, int] = {}
+        self._events: list[tuple[int, Step, int, Callable[..., bool], tuple[Any, ...]]] = []
+        self._event_numbers = count()
+        for sequence, workload in enumerate(trace):
+            node = budget.find(workload.account)
+            account = node.id if node else None
+            funded = protection_seconds(options.settings, budget, account, workload.min_runtime) > 0
+            life = self.result.lives[workload.id] = Life(workload, account, funded)
+            if workload.after:
+                self._followers[workload.after].append((life, sequence))
+            else:
+                self._schedule(workload.submitted, Step.JOIN, self._join, life, sequence)
+        for event in options.host_events:
+            self._schedule(event.at, Step.HOST, self._change_host, event)
+
+    def next_event(self) -> int | None:
+        return self._events[0][0] if self._events else None
+
+    def play_until(self, moment: int, last_step: Step = Step.JOIN) -> bool:
+        """Everything up to and including that step of that second. True if there is news for the engine."""
+        news, beyond = False, (moment, last_step + 1)
+        while self._events and self._events[0] < beyond:
+            when, _, _, happen, arguments = heappop(self._events)
+            self.now = when
+            if happen(*arguments):
+                news, self.result.end = True, when
+        self.now = moment
+        return news
+
+    def carry_out(self, plan: Plan) -> None:
+        due = self.now + self.options.start_delay
+        for stop in plan.stops:
+            live = self._live[stop.workload]
+            self._schedule(due, Step.STOP, self._stop, live, live.run, stop)
+        for resize in plan.resizes:
+            live = self._live[resize.workload]
+            self._schedule(due, Step.STOP, self._resize, live, live.run, resize)
+        for start in plan.starts:
+            live = self._live[start.workload]
+            live.start = start
+            self._schedule(due, Step.START, self._start, live, start)
+        for host in plan.drained:
+            if host in self._repairs:
+                back = HostEvent(self.now + self._repairs.pop(host), host, HostState.UP)
+                self._schedule(back.at, Step.HOST, self._change_host, back)
+
+    def finish(self, end: int) -> Simulation:
+        self.result.end = end
+        for live in self._live.values():
+            if live.run:
+                live.run.end = end
+        return self.result
+
+    def _schedule(self, moment: int, step: Step, happen: Callable[..., bool], *arguments: Any) -> None:
+        """`happen` returns whether it changed anything that a plan could act on; it may be out of date."""
+        heappush(self._events, (moment, step, next(self._event_numbers), happen, arguments))
+
+    def _join(self, life: Life, sequence: int) -> bool:
+        workload = life.workload
+        if workload.cancelled is not None and workload.cancelled <= self.now:
+            return False
+        facts = Workload(
+            id=workload.id,
+            account=life.account,
+            user=workload.account.rpartition("/")[2],
+            gpus=workload.gpus,
+            min_runtime=workload.min_runtime,
+            submitted=workload.submitted,
+            sequence=sequence,
+            resumable=workload.resumable,
+            priority=workload.priority,
+            min_gpus=workload.min_gpus,
+            gpus_per_host=workload.gpus_per_host,
+            interactive=workload.interactive,
+            queued_since=self.now,
+        )
+        self._live[workload.id] = _Live(life, facts, workload.duration * max(1, workload.gpus))
+        self.state.put(facts)
+        life.joined, life.never = self.now, self.state.entries[workload.id].never
+        if workload.cancelled is not None:
+            self._schedule(workload.cancelled, Step.CANCEL, self._cancel, workload.id)
+        return True
+
+    def _start(self, live: _Live, start: Start) -> bool:
+        if live.start is not start:
+            return False
+        live.start = None
+        if live.life.runs:
+            live.work_left += self.options.restart_cost * max(1, live.facts.gpus)
+        self._begin_run(live, start.hosts, self.now + start.protected_seconds, start.reason.code)
+        return True
+
+    def _finish(self, live: _Live, run: SimulatedRun) -> bool:
+        if live.run is not run:
+            return False
+        self._end_run(live, run, "finished")
+        self._leave(live)
+        return True
+
+    def _cancel(self, workload: str) -> bool:
+        if not (live := self._live.get(workload)):
+            return False
+        if live.run:
+            self._end_run(live, live.run, "cancelled")
+        self._leave(live)
+        return True
+
+    def _stop(self, live: _Live, run: SimulatedRun, stop: Stop) -> bool:
+        if live.run is not run:
+            return False
+        self._interrupt(live, run, "preempted", stop.reason.code)
+        return True
+
+    def _resize(self, live: _Live, run: SimulatedRun, resize: Resize) -> bool:
+        if live.run is not run:
+            return False
+        is_stopping = self.state.entries[run.workload].run.phase == Phase.STOPPING
+        if not is_stopping:
+            run.stopped_by = resize.reason.code
+            self._end_run(live, run, "resized")
+            self._begin_run(live, resize.hosts, run.protected_until, resize.reason.code)
+        return not is_stopping
+
+    def _change_host(self, event: HostEvent) -> bool:
+        self._hosts[event.host] = replace(self._hosts[event.host], state=event.state, forced=event.forced)
+        self._repairs.pop(event.host, None)
+        if event.state == HostState.DRAINING and event.repair_seconds is not None:
+            self._repairs[event.host] = event.repair_seconds
+        if event.state == HostState.DOWN:
+            self._fail(event.host)
+        old = self.state
+        self.state = ClusterState(old.settings, old.budget, self._hosts.values(), old.usage, old.memory)
+        self.state.advance(old.now)
+        for entry in old.entries.values():
+            self.state.put(entry.workload, entry.holding)
+        self.window.add_capacity(self.state.fleet.healthy_gpus - old.fleet.healthy_gpus, self.now)
+        self.result.capacity.append((self.now, self.state.fleet.healthy_gpus))
+        return True
+
+    def _fail(self, host: str) -> None:
+        for live in list(self._live.values()):
+            holding = self.state.entries[live.facts.id].holding
+            if holding and (host in holding.hosts or host in (holding.resizing_to or ())):
+                if live.run:
+                    self._interrupt(live, live.run, "failed", Code.HOST_DOWN)
+                else:
+                    live.start = None
+                    self.state.put(live.facts)
+
+    def _begin_run(self, live: _Live, hosts: Mapping[str, int], protected_until: int, why: Code) -> None:
+        life, now = live.life, self.now
+        run = SimulatedRun(life.workload.id, life.account, now, now, hosts, life.funded, protected_until, why)
+        live.run = run
+        life.runs.append(run)
+        self.result.runs.append(run)
+        holding = Holding(
+            phase=Phase.RUNNING, hosts=hosts, funded=run.funded, started=now, protected_until=protected_until
+        )
+        self.state.hold(self.state.entries[run.workload], holding)
+        if run.funded:
+            self.window.charge(run.account, run.gpus, now)
+        self._schedule(now - (-live.work_left // max(1, run.gpus)), Step.FINISH, self._finish, live, run)
+
+    def _end_run(self, live: _Live, run: SimulatedRun, outcome: str) -> None:
+        live.run, run.end, run.outcome = None, self.now, outcome
+        live.work_left -= (run.end - run.start) * max(1, run.gpus)
+        if run.funded:
+            self.window.charge(run.account, -run.gpus, self.now)
+
+    def _interrupt(self, live: _Live, run: SimulatedRun, outcome: str, why: Code) -> None:
+        run.stopped_by = why
+        self._end_run(live, run, outcome)
+        if not live.facts.resumable:
+            self._leave(live)
+            return
+        live.facts = replace(live.facts, has_run=True, last_hosts=frozenset(run.hosts), queued_since=self.now)
+        self.state.put(live.facts)
+
+    def _leave(self, live: _Live) -> None:
+        workload = live.facts.id
+        live.start, live.life.left = None, self.now
+        del self._live[workload]
+        self.state.remove(workload)
+        self.ended += 1
+        for life, sequence in self._followers.pop(workload, ()):
+            self._schedule(max(self.now, life.workload.submitted), Step.JOIN, self._join, life, sequence)

@@ -1,0 +1,89 @@
+"""What happened in a simulation. Times are seconds from 0."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from accounting.owed import Record, Timeline, Usage, tally
+from budgets.tree import Budget
+from scheduler.engine import Code, Reservation
+from scheduler.simulation.options import Options
+from scheduler.simulation.trace import TraceWorkload
+
+
+@dataclass(slots=True)
+class SimulatedRun:
+    workload: str
+    account: int | None
+    start: int
+    end: int
+    hosts: Mapping[str, int]
+    funded: bool
+    protected_until: int  # its start, if it is unallocated
+    started_by: Code
+    outcome: str = "running"  # or finished, preempted, cancelled, failed, resized
+    stopped_by: Code | None = None
+
+    @property
+    def gpus(self) -> int:
+        return sum(self.hosts.values())
+
+
+@dataclass(slots=True)
+class Life:
+    """One workload of the trace."""
+
+    workload: TraceWorkload
+    account: int | None  # None if its account is not in the budget
+    funded: bool
+    joined: int | None = None  # None if it never joined the queue
+    left: int | None = None  # None if it was still queued or running at the end
+    never: str | None = None  # why it could never run
+    runs: list[SimulatedRun] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Starvation:
+    """One wait of a funded workload within its budget that went past the set time."""
+
+    workload: str
+    waiting_since: int
+    noticed: int
+
+
+@dataclass(slots=True)
+class Promise:
+    made: int
+    reservation: Reservation
+
+
+@dataclass
+class Simulation:
+    budget: Budget
+    options: Options
+    end: int = 0
+    lives: dict[str, Life] = field(default_factory=dict)  # in the order of the trace
+    runs: list[SimulatedRun] = field(default_factory=list)  # in the order in which they started
+    capacity: list[tuple[int, int]] = field(default_factory=list)  # (since, healthy GPUs)
+    starvations: list[Starvation] = field(default_factory=list)
+    promises: list[Promise] = field(default_factory=list)  # every reservation made
+    plans: int = 0
+
+    def timeline(self) -> Timeline:
+        return Timeline([(0, self.budget)], self.capacity)
+
+    def record(self) -> Record:
+        """As the ledger would have it."""
+        spans = {
+            funded: [(run.account, run.gpus, run.start, run.end) for run in self.runs if run.funded == funded]
+            for funded in (True, False)
+        }
+        demand = [
+            (life.account, life.workload.gpus, life.joined, self.end if life.left is None else life.left)
+            for life in self.lives.values()
+            if life.funded and life.joined is not None and not life.never
+        ]
+        return Record(funded=spans[True], unallocated=spans[False], demand=demand)
+
+    def usage(self, start: int = 0) -> dict[int, Usage]:
+        """Every node's totals from `start` to the end."""
+        return tally(self.timeline(), self.record(), start, self.end) if start < self.end else {}

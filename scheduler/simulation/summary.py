@@ -1,0 +1,147 @@
+"""The figures of a simulation, as summary.json gives them. Waits are in seconds, and amounts in GPU-hours."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
+from math import ceil
+from typing import Any
+
+from accounting.owed import Usage
+from budgets.tree import BudgetNode
+from common.clock import DAY, HOUR
+from scheduler.simulation.result import Life, SimulatedRun, Simulation
+
+LARGE_GPUS = 64
+WAIT_CLASSES = ("funded", "debug", "large", "large_in_budget")
+
+
+def summarise(simulation: Simulation, *, start: int = 0, team_depth: int = 2) -> dict[str, Any]:
+    """From `start` to the simulation's end."""
+    usage, end = simulation.usage(start), simulation.end
+    teams = sorted(simulation.budget.teams(team_depth), key=lambda team: team.path)
+    owed = {team.path: own for team in teams if (own := usage.get(team.id, Usage())).owed}
+    met = [min(1, own.delivered / own.owed) for own in owed.values()]
+    total_owed = sum(own.owed for own in owed.values())
+    total_met = sum(min(own.owed, own.delivered) for own in owed.values())
+
+    held: Counter[bool] = Counter()
+    for run in simulation.runs:
+        held[run.funded] += run.gpus * max(0, run.end - max(run.start, start))
+    stopped = [run for run in simulation.runs if run.outcome == "preempted" and start <= run.end < end]
+    preempted = [run for run in stopped if run.funded]
+    waits = waits_by_class(simulation, start=start, team_depth=team_depth)
+    return {
+        "owed_delivered": round(total_met / total_owed, 4) if owed else None,
+        "worst_team": round(min(met), 4) if owed else None,
+        "teams_at_95": sum(part >= 0.95 for part in met),
+        "teams": len(met),
+        "occupancy": round(held.total() / max(1, simulation.options.gpus * (end - start)), 4),
+        "unallocated": round(held[False] / max(1, held.total()), 4),
+        "funded_preemptions_per_1000_gpu_hours": round(1000 * HOUR * len(preempted) / max(1, held[True]), 2),
+        **{
+            f"{name}_wait_p{percent}": percentile(waits[name], percent)
+            for name in WAIT_CLASSES
+            for percent in (50, 90)
+        },
+        "large_in_budget": len(waits["large_in_budget"]),
+        "hours": {
+            path: {"owed": _hours(own.owed), "delivered": _hours(own.delivered)} for path, own in owed.items()
+        },
+        "from_day": round(start / DAY, 4),
+        "to_day": round(end / DAY, 4),
+        "funded_preemptions": len(preempted),
+        "funded_preemptions_by_reason": dict(Counter(str(run.stopped_by) for run in preempted).most_common()),
+        "unallocated_preemptions": len(stopped) - len(preempted),
+        "lost_gpu_hours": _hours(sum(_lost(life, simulation, start) for life in simulation.lives.values())),
+        "starvation_events": sum(event.noticed >= start for event in simulation.starvations),
+        "could_never_run": sum(bool(life.never) for life in simulation.lives.values()),
+    }
+
+
+def waits_by_class(simulation: Simulation, *, start: int = 0, team_depth: int = 2) -> dict[str, list[int]]:
+    """From joining the queue to the first start, for funded workloads. One that never started counts too."""
+    budgets = _TeamBudgets(simulation, team_depth)
+    waits: dict[str, list[int]] = {name: [] for name in WAIT_CLASSES}
+    for life in simulation.lives.values():
+        if (
+            not life.funded
+            or life.never
+            or not life.workload.gpus
+            or life.joined is None
+            or life.joined < start
+        ):
+            continue
+        over = life.runs[0].start if life.runs else simulation.end if life.left is None else life.left
+        is_large = life.workload.gpus >= LARGE_GPUS
+        is_in = {
+            "funded": True,
+            "debug": life.workload.kind == "debug",
+            "large": is_large,
+            "large_in_budget": is_large and budgets.was_within(life.account, life.joined, over),
+        }
+        for name in WAIT_CLASSES:
+            if is_in[name]:
+                waits[name].append(over - life.joined)
+    return waits
+
+
+def percentile(values: Iterable[int], percent: int) -> int | None:
+    """By nearest rank."""
+    ordered = sorted(values)
+    return ordered[ceil(len(ordered) * percent / 100) - 1] if ordered else None
+
+
+class _TeamBudgets:
+    def __init__(self, simulation: Simulation, team_depth: int) -> None:
+        self._simulation, self._depth = simulation, team_depth
+        self._by_account: dict[int | None, list[SimulatedRun]] = defaultdict(list)
+        for run in simulation.runs:
+            if run.funded:
+                self._by_account[run.account].append(run)
+        self._curves: dict[int, list[tuple[int, int, int]]] = {}
+
+    def was_within(self, account: int | None, first: int, last: int) -> bool:
+        """Was its team's use over the window within its share, at both ends of a wait and daily between?"""
+        assert account is not None
+        options = self._simulation.options
+        team, window = self._simulation.budget.team_of(account, self._depth), options.settings.window_seconds
+        allocated = team.cluster_share * options.gpus * window
+        moments = [*range(first, last, DAY), last]
+        return all(self._used_by(team, at) - self._used_by(team, at - window) <= allocated for at in moments)
+
+    def _used_by(self, team: BudgetNode, moment: int) -> int:
+        if team.id not in self._curves:
+            self._curves[team.id] = self._curve(team)
+        curve = self._curves[team.id]
+        since, used, gpus = curve[bisect_right(curve, max(0, moment), key=lambda point: point[0]) - 1]
+        return used + gpus * (max(0, moment) - since)
+
+    def _curve(self, team: BudgetNode) -> list[tuple[int, int, int]]:
+        """(moment, GPU-seconds so far, GPUs from then on) at each change."""
+        nodes = [team, *self._simulation.budget.descendants(team.id)]
+        runs = [run for node in nodes for run in self._by_account[node.id]]
+        curve = [(0, 0, 0)]
+        for moment, change in sorted(
+            edge for run in runs for edge in ((run.start, run.gpus), (run.end, -run.gpus))
+        ):
+            since, used, gpus = curve[-1]
+            curve.append((moment, used + gpus * (moment - since), gpus + change))
+        return curve
+
+
+def _lost(life: Life, simulation: Simulation, start: int) -> int:
+    """GPU time that bought no progress: restarts, and the work of one that was stopped and can't resume."""
+    runs = life.runs
+    if runs and not life.workload.resumable and runs[-1].outcome in ("preempted", "failed"):
+        return sum(run.gpus * max(0, run.end - max(start, run.start)) for run in runs)
+    cost = simulation.options.restart_cost * life.workload.gpus
+    return sum(
+        min(cost, run.gpus * (run.end - run.start))
+        for before, run in pairwise(runs)
+        if before.outcome != "resized" and run.start >= start
+    )
+
+
+def _hours(gpu_seconds: int) -> float:
+    return round(gpu_seconds / HOUR, 2)
