@@ -28,6 +28,7 @@ class HostEvent:
 class Options:
     gpus: int
     host_gpus: int = 8  # any GPUs left over make one smaller host
+    host_sizes: Sequence[int] = ()  # each host's GPUs, in place of `host_gpus`; they add up to `gpus`
     settings: Settings = field(default_factory=Settings)
     until: int | None = None  # seconds; None runs until all is done
     tick: int = 10
@@ -44,6 +45,8 @@ class Options:
         _check_choice("placement", settings.placement, list(PLACEMENTS))
         _check_range("host-gpus", self.host_gpus, 1, MAX_HOST_GPUS)
         _check_range("gpus", self.gpus, 1, MAX_HOSTS * self.host_gpus)
+        if self.host_sizes and sum(self.host_sizes) != self.gpus:
+            raise Refused("The hosts' sizes must add up to the cluster's GPUs.", field="host_sizes")
         _check_range("tick", self.tick, 1, DAY)
         _check_range("start-delay", self.start_delay, 0, DAY)
         _check_range("restart-cost", self.restart_cost, 0, DAY)
@@ -58,7 +61,7 @@ class Options:
     def hosts(self) -> list[Host]:
         """h000, h001 and so on."""
         whole, rest = divmod(self.gpus, self.host_gpus)
-        sizes = [self.host_gpus] * whole + [rest] * bool(rest)
+        sizes = self.host_sizes or [self.host_gpus] * whole + [rest] * bool(rest)
         digits = max(3, len(str(len(sizes) - 1)))
         return [Host(f"h{number:0{digits}}", gpus) for number, gpus in enumerate(sizes)]
 
