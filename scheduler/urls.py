@@ -1,4 +1,19 @@
+from django.urls import path
+
+from scheduler.api import backend, hosts, workloads
 from scheduler.pages import urls as pages_urls
 
 pages = [*pages_urls.pages]
-api = [*pages_urls.api]
+
+api = [
+    path("clusters/<cluster>/report/", backend.ReportView.as_view(), name="report"),
+    path("clusters/<cluster>/ordering/", backend.OrderingView.as_view(), name="ordering"),
+    path("clusters/<cluster>/decisions/", backend.DecisionsView.as_view(), name="decisions"),
+    path("clusters/<cluster>/hosts/", hosts.HostsView.as_view(), name="hosts"),
+    path("clusters/<cluster>/hosts/<host>/", hosts.HostView.as_view(), name="host"),
+    path("clusters/<cluster>/hosts/<host>/drain/", hosts.DrainView.as_view(), name="drain"),
+    path("clusters/<cluster>/workloads/", workloads.WorkloadsView.as_view(), name="workloads"),
+    # Last of its kind, and a `path`: an id such as Kubernetes' namespace/name holds a slash.
+    path("clusters/<cluster>/workloads/<path:workload>/", workloads.WorkloadView.as_view(), name="workload"),
+    *pages_urls.api,
+]
