@@ -23,6 +23,7 @@ ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("FAIRHOURS_HOSTS",
 PUBLIC_URL = env.str("FAIRHOURS_PUBLIC_URL", "").rstrip("/")
 # Set by `fairhours demo` alone: it turns on one-click sign-in.
 DEMO = False
+DEMO_USERS: dict[str, str] = {}  # user names by role
 
 INSTALLED_APPS = [
     "django.contrib.auth",

@@ -4,6 +4,7 @@ from drf_spectacular.views import SpectacularAPIView
 from accounting import urls as accounting
 from budgets import urls as budgets
 from fairhours import pages
+from fairhours.demo.sign_in import sign_in_as
 from fairhours.health import healthz
 from imports import urls as imports
 from notifications import urls as notifications
@@ -23,6 +24,7 @@ handler404 = "common.refusals.not_found"
 
 urlpatterns = [
     path("healthz", healthz, name="healthz"),
+    path("demo/sign-in/<role>/", sign_in_as, name="demo-sign-in"),
     path("api/v1/", include((api, "api"))),
     *pages.pages,
     *budgets.pages,

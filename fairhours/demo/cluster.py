@@ -1,0 +1,181 @@
+"""A simulated cluster that plays a trace, and obeys the service as any backend does."""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import count
+
+from common import clock
+from fairhours.agents.backend import (
+    ENDED_STATES,
+    Backend,
+    Decision,
+    Host,
+    HostState,
+    Observation,
+    Outcome,
+    Run,
+    Workload,
+    WorkloadState,
+)
+from scheduler.simulation.trace import TraceWorkload
+
+# A command submitted over REST is never run here; its workload only holds GPUs for this long.
+SUBMITTED_DURATION_SECONDS = 120
+FINISH, CANCEL, JOIN = range(3)  # what happens at one moment happens in this order
+
+
+@dataclass(slots=True)
+class Job:
+    asked: TraceWorkload
+    position: int
+    work_left: int  # GPU-seconds
+    shown: Workload | None = None  # from when it joins the queue
+    has_run: bool = False
+    finishes_at: int | None = None
+
+
+class TraceCluster(Backend):
+    """`origin` is the moment at which the trace's time 0 lies."""
+
+    def __init__(
+        self,
+        trace: Iterable[TraceWorkload],
+        hosts: Iterable[Host],
+        origin: int,
+        restart_cost: int,
+        utilisation: Mapping[str, float] | None = None,
+    ) -> None:
+        self._utilisation = utilisation or {}
+        self._hosts = {host.name: host for host in hosts}
+        self._origin, self._restart_cost = origin, restart_cost
+        self._jobs: dict[str, Job] = {}
+        self._visible: dict[str, Job] = {}
+        self._followers: dict[str, list[Job]] = defaultdict(list)
+        self._events: list[tuple[int, int, int, str]] = []
+        self._positions = count()
+        for asked in trace:
+            job = self._add(asked)
+            if asked.after:
+                self._followers[asked.after].append(job)
+            else:
+                self._expect(origin + asked.submitted, JOIN, job)
+
+    def observe(self) -> Observation:
+        self.catch_up(clock.now())
+        shown = [job.shown for job in sorted(self._visible.values(), key=lambda job: job.position) if job.shown]
+        self._visible = {
+            key: job for key, job in self._visible.items() if job.shown and job.shown.state not in ENDED_STATES
+        }
+        return Observation(list(self._hosts.values()), shown)
+
+    def start(self, decision: Decision) -> None:
+        now = clock.now()
+        self.catch_up(now)
+        if decision.spec and decision.workload not in self._visible:
+            spec = decision.spec
+            asked = TraceWorkload(
+                decision.workload, now - self._origin, spec["account"], spec["gpus"], SUBMITTED_DURATION_SECONDS
+            )
+            self._join(self._add(asked), now)
+        self.begin(decision.workload, decision.hosts, now)
+
+    def stop(self, decision: Decision) -> None:
+        self.catch_up(clock.now())
+        self.end(decision.workload, "preempted", clock.now())
+
+    def resize(self, decision: Decision) -> None:
+        now = clock.now()
+        self.catch_up(now)
+        self.end(decision.workload, "resized", now)
+        self.begin(decision.workload, decision.hosts, now)
+
+    def drain(self, decision: Decision) -> None:
+        self._mark(decision, "draining")
+
+    def repair(self, decision: Decision) -> None:
+        """A simulated host is mended at once."""
+
+    def resume(self, decision: Decision) -> None:
+        self._mark(decision, "up")
+
+    def catch_up(self, now: int) -> None:
+        """Let workloads arrive, finish and be cancelled, each at its exact time."""
+        while self._events and self._events[0][0] <= now:
+            moment, kind, _, key = heapq.heappop(self._events)
+            job = self._jobs[key]
+            if kind == JOIN:
+                self._join(job, moment)
+            elif kind == FINISH and job.finishes_at == moment:
+                self.end(key, "finished", moment)
+            elif kind == CANCEL and job.shown and job.shown.live_run:
+                self.end(key, "cancelled", moment)
+            elif kind == CANCEL and job.shown and job.shown.state == "queued":
+                self._leave(job, "cancelled", moment)
+
+    def begin(self, key: str, hosts: Mapping[str, int], moment: int) -> None:
+        job = self._jobs[key]
+        if not job.shown or job.shown.state != "queued":
+            return  # it ended while the decision was on its way
+        if job.has_run:
+            job.work_left += self._restart_cost * max(1, job.asked.gpus)
+        job.has_run = True
+        job.shown.state = "running"
+        job.shown.runs.append(Run(moment, dict(hosts)))
+        job.finishes_at = moment + math.ceil(job.work_left / max(1, sum(hosts.values())))
+        self._expect(job.finishes_at, FINISH, job)
+
+    def end(self, key: str, outcome: Outcome, moment: int) -> None:
+        job = self._jobs[key]
+        if not job.shown or not (run := job.shown.live_run):
+            return
+        run.ended, run.outcome, job.finishes_at = moment, outcome, None
+        job.work_left -= (moment - run.started) * max(1, sum(run.hosts.values()))
+        if outcome == "finished" or outcome == "cancelled":
+            self._leave(job, outcome, moment)
+        elif outcome == "resized" or job.asked.resumable:
+            job.shown.state = "queued"
+        else:
+            self._leave(job, "failed", moment)
+
+    def _add(self, asked: TraceWorkload) -> Job:
+        job = self._jobs[asked.id] = Job(asked, next(self._positions), asked.duration * max(1, asked.gpus))
+        return job
+
+    def _expect(self, moment: int, kind: int, job: Job) -> None:
+        heapq.heappush(self._events, (moment, kind, job.position, job.asked.id))
+
+    def _join(self, job: Job, moment: int) -> None:
+        asked = job.asked
+        if asked.cancelled is not None:
+            if self._origin + asked.cancelled <= moment:
+                return  # neither it nor those after it ever exist
+            self._expect(self._origin + asked.cancelled, CANCEL, job)
+        job.shown = Workload(
+            id=asked.id,
+            user=asked.account.rpartition("/")[2],
+            account=asked.account,
+            gpus=asked.gpus,
+            state="queued",
+            submitted=moment,
+            min_runtime=asked.min_runtime,
+            resumable=asked.resumable,
+            priority=asked.priority,
+            min_gpus=asked.min_gpus,
+            interactive=asked.interactive,
+            gpus_per_host=asked.gpus_per_host,
+            utilisation=self._utilisation.get(asked.id),
+        )
+        self._visible[asked.id] = job
+
+    def _leave(self, job: Job, state: WorkloadState, moment: int) -> None:
+        assert job.shown
+        job.shown.state, job.shown.ended = state, moment
+        for follower in self._followers.pop(job.asked.id, ()):
+            self._expect(max(moment, self._origin + follower.asked.submitted), JOIN, follower)
+
+    def _mark(self, decision: Decision, state: HostState) -> None:
+        for name in decision.hosts:
+            self._hosts[name].state = state
