@@ -37,7 +37,7 @@ class WorkloadIntake:
         workload.agent = self.agent
         workload.user = reported.user or ""
         workload.account_path = reported.account or ""
-        workload.account_id = self.change.terms.account_of(workload)
+        self.change.terms.find_account(workload)
         workload.gpus = reported.gpus
         workload.min_gpus = reported.min_gpus
         workload.gpus_per_host = reported.gpus_per_host

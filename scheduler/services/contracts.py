@@ -23,9 +23,9 @@ def recheck_contracts(change: Change, moment: int) -> None:
 
 
 def _find_account(change: Change, workload: Workload) -> None:
-    account = change.terms.account_of(workload)
-    if account != workload.account_id:
-        workload.account_id = account
+    before = workload.account_id
+    change.terms.find_account(workload)
+    if workload.account_id != before:
         change.touch_workload(workload)
 
 

@@ -41,12 +41,14 @@ class Terms:
     def _limits(self) -> Limits:
         return Limits(self._timeline.at(self._now), [engine_host(host) for host in self._hosts.values()])
 
-    def account_of(self, workload: Workload) -> int | None:
-        """A backend that names no user vouches for the account itself."""
+    def find_account(self, workload: Workload) -> None:
+        """A backend that names no user vouches for the account, and the account's person is the user."""
         account = self._accounts.resolve(workload.account_path, workload.user)
-        if account is None or (workload.user and not self._accounts.may_charge(workload.user, account)):
-            return None
-        return account
+        if account is not None and not workload.user:
+            workload.user = self._accounts[account].username
+        elif account is not None and not self._accounts.may_charge(workload.user, account):
+            account = None
+        workload.account_id = account
 
     def is_funded(self, workload: Workload, moment: int) -> bool:
         return is_funded(workload, self._timeline.at(moment))

@@ -5,7 +5,7 @@ from django.db.models import F
 
 from budgets.models import Cluster
 from common import clock
-from notifications.services import Message, notify_many
+from notifications.services import notify_many
 from scheduler import engine
 from scheduler.models import ClusterStatus, Ordering
 from scheduler.services.change import Change, changing
@@ -35,12 +35,16 @@ def commit(snapshot: Snapshot, plan: engine.Plan) -> bool:
             request_tick(cluster.pk)  # the winner may have read less than we did
             return False
         with changing(cluster, then_tick=False) as change:
-            messages = _decide(change, snapshot, plan)
-            if not snapshot.status.is_stale(snapshot.now):
-                messages += notices.record_starvation(snapshot, plan, ordering)
+            decided = _decide(change, snapshot, plan)
             _store(ordering)
             status = change.status
             status.ticked_at, status.as_of, status.ordering_etag = snapshot.now, ordering.as_of, etag
+    # Outside the lock: nothing here may hold up a report, or undo a decision by failing.
+    messages = notices.warning_messages(snapshot, status.warnings)
+    if decided:
+        messages += notices.preemption_messages(snapshot, decided)
+    if not status.is_stale(snapshot.now):
+        messages += notices.record_starvation(snapshot, plan, ordering)
     notify_many(messages)
     return True
 
@@ -55,22 +59,22 @@ def _claim(snapshot: Snapshot) -> bool:
     return bool(row.update(tick=F("tick") + 1))
 
 
-def _decide(change: Change, snapshot: Snapshot, plan: engine.Plan) -> list[Message]:
+def _decide(change: Change, snapshot: Snapshot, plan: engine.Plan) -> engine.Plan | None:
+    """Gives the part of the plan that became decisions."""
     if decisions.drop_dead_decisions(change):
         request_tick(change.cluster.pk)  # the plan counted on them
-        return []
+        return None
     if change.cluster.mode != Cluster.Mode.ENFORCE:
         change.status.memory, change.status.warnings = plan.memory, []
     if not snapshot.decides:
-        return []
+        return None
     missed = missed_by(snapshot, change)
     plan = still_valid(plan, snapshot, missed)
     decisions.decide_workloads(change, snapshot, plan, missed)
     decisions.list_ready_starts(change, snapshot, missed)
     decisions.decide_hosts(change, snapshot, plan, missed)
-    warnings = notices.protection_warnings(snapshot, plan)
-    change.status.memory, change.status.warnings = plan.memory, warnings
-    return [*notices.preemption_messages(snapshot, plan), *notices.warning_messages(snapshot, warnings)]
+    change.status.memory, change.status.warnings = plan.memory, notices.protection_warnings(snapshot, plan)
+    return plan
 
 
 def _store(ordering: Ordering) -> None:
