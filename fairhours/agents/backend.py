@@ -1,10 +1,13 @@
 """What a backend tells the agent loop, and what the loop asks of it. Times are epoch seconds."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from fairhours.client import Action, Mode, Ordering
+if TYPE_CHECKING:  # small helper processes import this module, and have no use for an HTTP client
+    from fairhours.client import Action, Mode, Ordering
 
 HostState = Literal["up", "draining", "down"]
 WorkloadState = Literal["held", "queued", "running", "stopping", "finished", "failed", "cancelled"]

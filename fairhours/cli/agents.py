@@ -1,7 +1,6 @@
 """`fairhours agent ...`: the processes that make a backend obey the service."""
 
 import signal
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,6 +17,7 @@ from fairhours.agents.command import (
     plain_errors,
     run_agent,
 )
+from fairhours.cli.local_agent import local
 
 app = typer.Typer()
 agent_app = typer.Typer(
@@ -28,6 +28,7 @@ kubernetes_app = typer.Typer(subcommand_metavar="[COMMAND]")
 app.add_typer(agent_app, name="agent")
 agent_app.add_typer(slurm_app, name="slurm")
 agent_app.add_typer(kubernetes_app, name="kubernetes")
+agent_app.command("local")(local)
 
 PartitionOption = Annotated[
     list[str] | None,

@@ -1,9 +1,9 @@
 """What the scenarios need from a lab of one backend: four hosts, n1 to n4, of eight GPUs each."""
 
+import json
 import os
 import subprocess
 import sys
-import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -11,14 +11,6 @@ from tests.support.needs import ROOT
 
 HOSTS = ("n1", "n2", "n3", "n4")
 RELEASE_AFTER = 4
-
-
-def wait_until(condition, what, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting until {what}"
-        time.sleep(0.2)
-    return result
 
 
 @dataclass
@@ -34,6 +26,7 @@ class Driver(ABC):
     """One test's use of a lab. `site` has `url`, `cluster`, `backend_token` and `client(user)`."""
 
     users = ("ana", "ben")  # the first has the account language/<user>, the second vision/<user>
+    fixtures = ()  # the names of pytest fixtures that follow `folder` as arguments
 
     def __init__(self, site, folder):
         self.site, self.folder = site, folder
@@ -97,3 +90,12 @@ class Driver(ABC):
 
     def is_running(self, workload):
         return any(run.ended is None for run in self.runs(workload))
+
+    def knows_order(self, workloads):
+        """Whether every agent has saved this as the order of the queue."""
+        saved = [self.folder / f"agent-{number}/ordering.json" for number in range(len(self.agents))]
+        return all(
+            path.exists()
+            and [entry["id"] for entry in json.loads(path.read_text())["workloads"]] == workloads
+            for path in saved
+        )

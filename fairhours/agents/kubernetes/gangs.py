@@ -53,7 +53,7 @@ class Gang:
 
 
 def find_gangs(pods: Iterable[Pod], jobs: Mapping[str, Job], known: Mapping[str, str]) -> dict[str, Gang]:
-    """`jobs` are by uid. `known` names the workload of each pod that is in a run, which its owner cannot change."""
+    """`jobs` are by uid. `known` names each running pod's workload, so that an edit cannot move it."""
     gangs = {}
     for whole in sorted(jobs.values(), key=lambda job: job.outcome is None):  # a live one takes its name over
         if whole.is_gang and whole.pod_gpus:

@@ -1,4 +1,4 @@
-"""Starts and stops of gangs. Kubernetes changes one pod at a time, so each is saved first and then seen through."""
+"""Starts and stops of gangs. Pods change one at a time, so each is saved first and then seen through."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping

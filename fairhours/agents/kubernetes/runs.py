@@ -22,7 +22,7 @@ class Member:
 
 
 class RunBook:
-    """Keeps in `memory`: `runs`, each workload's present run and its pods; `counted`, pods whose runs have ended."""
+    """Keeps in `memory`: `runs`, each workload's present run; `counted`, the pods whose time is charged."""
 
     def __init__(self, memory: dict[str, Any], pods: Iterable[Pod]) -> None:
         self._runs: dict[str, dict[str, Any]] = memory.setdefault("runs", {})

@@ -1,4 +1,4 @@
-"""Holding and releasing jobs. A job that waits for us is marked in its AdminComment, which owners cannot write.
+"""Holding and releasing jobs. Those that wait for us are marked in AdminComment, which owners cannot write.
 
 The mark is `fairhours`. Once we have overwritten the job's required nodes with our choice, it is
 `fairhours:NODES`, with what its owner had asked for, so Slurm alone holds all that a hand-back needs.

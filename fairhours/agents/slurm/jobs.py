@@ -26,10 +26,11 @@ OUTCOMES: dict[str, Outcome] = {
 }
 
 _FIELDS = (
-    "JobArrayID ArrayJobID ArrayTaskID UserName Account Partition State Reason PriorityLong Nice NumNodes "
-    "tres-alloc tres-per-node tres-per-job tres-per-task OverSubscribe Feature NodeList ReqNodes Dependency "
-    "SubmitTime EligibleTime StartTime ResizeTime EndTime RestartCnt Requeue BatchFlag admin_comment Comment"
-).split()
+    *("JobArrayID", "ArrayJobID", "ArrayTaskID", "UserName", "Account", "Partition", "State", "Reason"),
+    *("PriorityLong", "Nice", "NumNodes", "tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task"),
+    *("OverSubscribe", "Feature", "NodeList", "ReqNodes", "Dependency", "RestartCnt", "Requeue", "BatchFlag"),
+    *("SubmitTime", "EligibleTime", "StartTime", "ResizeTime", "EndTime", "admin_comment", "Comment"),
+)
 
 _gpus_in = lru_cache(maxsize=1024)(gpus_in)
 

@@ -13,8 +13,9 @@ import httpx
 
 from fairhours.agents.wire import to_moment, to_text
 from tests.agents.daemons import Daemons, free_ports
-from tests.agents.driver import HOSTS, wait_until
+from tests.agents.driver import HOSTS
 from tests.support.needs import ROOT
+from tests.support.service import wait_until
 
 MANIFESTS = ROOT / "deploy/kubernetes"
 # Where .ci/install-backends puts it.

@@ -8,7 +8,8 @@ import stat
 
 from fairhours.agents.slurm.hook import hook_for
 from tests.agents.daemons import Daemons, free_ports, listens
-from tests.agents.driver import HOSTS, wait_until
+from tests.agents.driver import HOSTS
+from tests.support.service import wait_until
 
 
 def as_conf(settings):
@@ -26,7 +27,7 @@ class SlurmLab(Daemons):
         assert socket.gethostbyname(self._host).startswith("127."), "the host name must resolve to loopback"
         self._address = socket.gethostbyname(self._host)
         self._munge = self.folder / "munge.socket"
-        self.environment["SLURM_CONF"] = str(self.folder / "slurm.conf")
+        self.environment |= {"SLURM_CONF": str(self.folder / "slurm.conf"), "SLURM_TIME_FORMAT": "%s"}
         self.work = self.folder / "work"
         self.work.mkdir()
         self.work.chmod(0o1777)
@@ -54,6 +55,12 @@ class SlurmLab(Daemons):
         for partition in ("gpu", "other"):
             self.attempt("scancel", f"--partition={partition}")
         wait_until(lambda: not self.run("squeue", "-h"), "every job has ended", seconds=120)
+
+    def reset(self):
+        self.cancel_all()
+        for host in HOSTS:
+            self.attempt("scontrol", "update", f"NodeName={host}", "State=RESUME")
+        wait_until(self.is_idle, "every node is idle")
 
     def as_user(self, user, *command):
         account = pwd.getpwnam(user)
