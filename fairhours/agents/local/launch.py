@@ -27,7 +27,10 @@ def workload_launch(assignment: Assignment, settings: Settings) -> Launch:
         directory=spec.get("directory") or (user.home if Path(user.home).is_dir() else "/"),
         environment={
             **BASE_ENVIRONMENT,
-            "HOME": user.home, "USER": user.name, "LOGNAME": user.name, "SHELL": user.shell,
+            "HOME": user.home,
+            "USER": user.name,
+            "LOGNAME": user.name,
+            "SHELL": user.shell,
             **(spec.get("environment") or {}),
             **_torchrun_variables(assignment, settings),
             # NVML numbers GPUs by bus, while CUDA by default puts the fastest first.

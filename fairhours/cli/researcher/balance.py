@@ -30,11 +30,7 @@ def balance(cluster: ClusterOption = None, as_json: JsonOption = False) -> None:
     say("In GPU-hours. Unallocated time is free, and hours come back as the window slides.")
     for row in rows:
         if row["remaining"] < 0:
-            say(
-                f"{row['path']} is over its allocation on {row['cluster']}: its work runs, but after others'."
-            )
-            if row["within_allocation_at"]:
-                say(
-                    f"  With no more use, it is within it at {time_and_distance(row['within_allocation_at'])}."
-                )
+            say(f"{row['path']} is over its allocation on {row['cluster']}: its work goes after others'.")
+            if moment := row["within_allocation_at"]:
+                say(f"  With no more use, it is within it at {time_and_distance(moment)}.")
     return None
