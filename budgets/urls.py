@@ -1,7 +1,4 @@
-from django.urls import URLPattern
-
 from budgets.api.urls import api
-
-pages: list[URLPattern] = []
+from budgets.pages.urls import pages
 
 __all__ = ["api", "pages"]

@@ -18,8 +18,6 @@ from budgets.rights import Rights
 from budgets.services import grants, requests
 from common.api import MomentField
 
-ALL = TimeRequest.objects.select_related("cluster", "node", "asker", "decider")
-
 
 class RequestTermsSerializer(Strict):
     gpu_hours = HoursField(source="amount", help_text="A week, on top of what the node has.")
@@ -86,12 +84,12 @@ class Requests(Listing):
     def get(self, request: Request) -> Response:
         wanted = RequestFilter(data=request.query_params)
         wanted.is_valid(raise_exception=True)
-        rows: Any = ALL.all()
+        rows: Any = requests.all_requests()
         match wanted.validated_data["show"]:
             case "open":
-                rows = ALL.filter(state=TimeRequest.State.OPEN)
+                rows = rows.filter(state=TimeRequest.State.OPEN)
             case "mine":
-                rows = ALL.filter(asker=actor_of(request))
+                rows = rows.filter(asker=actor_of(request))
             case "to-decide":
                 rows = requests.waiting_for(actor_of(request))
         return self.page(rows, lambda rows: _show(request, rows))
@@ -109,12 +107,12 @@ class Requests(Listing):
 class OneRequest(APIView):
     @extend_schema(responses=TimeRequestSerializer)
     def get(self, request: Request, number: int) -> Response:
-        return _reply(request, get_object_or_404(ALL, pk=number))
+        return _reply(request, get_object_or_404(requests.all_requests(), pk=number))
 
     @extend_schema(request=RequestTermsSerializer, responses=TimeRequestSerializer)
     def patch(self, request: Request, number: int) -> Response:
         """Amend your own, while it is open."""
-        asked = get_object_or_404(ALL, pk=number)
+        asked = get_object_or_404(requests.all_requests(), pk=number)
         terms = {"amount": asked.amount, "until": asked.until, "reason": asked.reason}
         terms |= RequestTermsSerializer.read(request.data, partial=True)
         requests.amend(asked, actor=actor_of(request), **terms)  # type: ignore[arg-type]
@@ -124,7 +122,7 @@ class OneRequest(APIView):
 class Withdraw(APIView):
     @extend_schema(request=None, responses=TimeRequestSerializer)
     def post(self, request: Request, number: int) -> Response:
-        asked = get_object_or_404(ALL, pk=number)
+        asked = get_object_or_404(requests.all_requests(), pk=number)
         requests.withdraw(asked, actor=actor_of(request))
         return _reply(request, asked)
 
@@ -133,7 +131,7 @@ class Grant(APIView):
     @extend_schema(request=GrantSerializer, responses=TimeRequestSerializer)
     def post(self, request: Request, number: int) -> Response:
         """Grant all or part, for good or for a period. Nobody grants their own."""
-        asked = get_object_or_404(ALL, pk=number)
+        asked = get_object_or_404(requests.all_requests(), pk=number)
         body: dict[str, Any] = {"amount": asked.amount, "until": asked.until, "revision": asked.revision}
         body |= GrantSerializer.read(request.data)
         lender_id = parent_with_path(body.pop("lender"), "lender")
@@ -144,7 +142,7 @@ class Grant(APIView):
 class Decline(APIView):
     @extend_schema(request=RequestAnswerSerializer, responses=TimeRequestSerializer)
     def post(self, request: Request, number: int) -> Response:
-        asked = get_object_or_404(ALL, pk=number)
+        asked = get_object_or_404(requests.all_requests(), pk=number)
         requests.decline(asked, actor=actor_of(request), **RequestAnswerSerializer.read(request.data))
         return _reply(request, asked)
 
@@ -153,7 +151,7 @@ class PassUp(APIView):
     @extend_schema(request=RequestAnswerSerializer, responses=TimeRequestSerializer)
     def post(self, request: Request, number: int) -> Response:
         """Hand it to the managers one level higher."""
-        asked = get_object_or_404(ALL, pk=number)
+        asked = get_object_or_404(requests.all_requests(), pk=number)
         requests.pass_up(asked, actor=actor_of(request), **RequestAnswerSerializer.read(request.data))
         return _reply(request, asked)
 

@@ -41,6 +41,9 @@ _OTHERS = [
 ]
 
 api = [
-    *(path(f"clusters/<str:cluster>/{route}", view.as_view(), name=name) for route, view, name in _OF_A_CLUSTER),
+    *(
+        path(f"clusters/<str:cluster>/{route}", view.as_view(), name=name)
+        for route, view, name in _OF_A_CLUSTER
+    ),
     *(path(route, view.as_view(), name=name) for route, view, name in _OTHERS),
 ]

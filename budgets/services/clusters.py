@@ -84,4 +84,4 @@ def _check(cluster: Cluster) -> None:
         cluster.full_clean()
     except ValidationError as error:
         field, messages = next(iter(error.message_dict.items()))
-        raise Refused(f"{field}: {messages[0]}", field=field) from error
+        raise Refused(messages[0], field=field) from error

@@ -2,6 +2,7 @@
 
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.db.models import QuerySet
 from django.urls import reverse
 
 from budgets import history
@@ -17,6 +18,10 @@ from notifications.kinds import Kind
 from notifications.services import notify
 
 State = TimeRequest.State
+
+
+def all_requests() -> QuerySet[TimeRequest]:
+    return TimeRequest.objects.select_related("cluster", "node", "asker", "decider")
 
 
 def level_of(request: TimeRequest, accounts: Accounts) -> Account:
@@ -36,8 +41,8 @@ def may_decide(request: TimeRequest, rights: Rights) -> bool:
 def waiting_for(user: User) -> list[TimeRequest]:
     """The open requests that this user may decide, oldest first."""
     rights = Rights(user)
-    requests = TimeRequest.objects.filter(state=State.OPEN, node__archived=False).order_by("id")
-    return [each for each in requests.select_related("cluster", "node", "asker") if may_decide(each, rights)]
+    requests = all_requests().filter(state=State.OPEN, node__archived=False).order_by("id")
+    return [each for each in requests if may_decide(each, rights)]
 
 
 def terms(amount: int, until: int | None) -> str:

@@ -1,0 +1,1 @@
+"""The pages of budgets, each with its forms."""

@@ -1,0 +1,192 @@
+"""An admin's pages: a new cluster, its settings, and its whole budget from a file or typed."""
+
+import base64
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+
+from budgets.models import Cluster
+from budgets.pages.scope import Scope, posted, reason_field, user_of
+from budgets.proposals import fingerprint
+from budgets.rights import require_admin
+from budgets.services import clusters, whole_budget
+from common.durations import format_duration, parse_duration
+from common.errors import Refused
+from common.forms import WholeNumberField, refusals_on
+from common.tables.source import TREE_LIMITS
+
+DIFFERENCES_SHOWN = 200
+EXAMPLE = (
+    "path,share,managers\nlanguage,60,mia\nlanguage/pretraining,100,\nlanguage/pretraining/ana,,\nvision,40,"
+)
+
+
+class DurationField(forms.CharField):
+    """`8h` outside, seconds inside."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return format_duration(value) if isinstance(value, int) else value
+
+    def clean(self, value: Any) -> int:
+        try:
+            return parse_duration(super().clean(value))
+        except Refused as refusal:
+            raise forms.ValidationError(refusal.message) from None
+
+
+class NewClusterForm(forms.Form):
+    name = forms.CharField(
+        help_text="Short, as in h100. Backends and scripts use it, so it can't be changed."
+    )
+    mode = forms.ChoiceField(
+        choices=Cluster.Mode.choices, widget=forms.RadioSelect, initial=Cluster.Mode.OBSERVE
+    )
+
+
+class SettingsForm(forms.Form):
+    mode = forms.ChoiceField(choices=Cluster.Mode.choices, widget=forms.RadioSelect)
+    policy = forms.ChoiceField(choices=Cluster.Policy.choices, help_text="Who goes first.")
+    placement = forms.ChoiceField(choices=Cluster.Placement.choices, help_text="Which hosts they get.")
+    team_depth = WholeNumberField(help_text="The level of the tree that reports call a team.")
+    window_seconds = DurationField(label="Lookback window", help_text="How long use counts, as in 7d.")
+    margin_percent = WholeNumberField(
+        label="Margin (%)", help_text="How far ahead work must rank to preempt."
+    )
+    min_runtime_cap = DurationField(label="Longest protection", help_text="The cap on a minimum runtime.")
+    default_min_runtime = DurationField(
+        label="Default minimum runtime", help_text="0 makes such work unallocated."
+    )
+    grace_seconds = DurationField(label="Grace period", help_text="For a preempted run to save its state.")
+    interactive_grace_seconds = DurationField(
+        label="Interactive grace period", help_text="The same, for sessions."
+    )
+    starvation_seconds = DurationField(
+        label="Starvation after", help_text="A wait within budget that is too long."
+    )
+    reason = reason_field(required=False)
+    version = forms.CharField(widget=forms.HiddenInput)
+
+    def clean(self) -> None:
+        """The model's limits, with lengths of time in the units that the form uses."""
+        for name, seconds in list(self.cleaned_data.items()):
+            if isinstance(self.fields[name], DurationField):
+                least, most = (each.limit_value for each in Cluster._meta.get_field(name).validators[:2])  # type: ignore[union-attr]
+                if not least <= seconds <= most:
+                    self.add_error(name, f"Give from {format_duration(least)} to {format_duration(most)}.")
+
+    def numbers(self) -> list[forms.BoundField]:
+        return [self[name] for name in self.fields if name not in ("mode", "reason", "version")]
+
+
+class BudgetForm(forms.Form):
+    text = forms.CharField(
+        label="Type or paste the tree",
+        required=False,
+        widget=forms.Textarea(attrs={"rows": 10, "placeholder": EXAMPLE, "spellcheck": "false"}),
+        help_text="A share is a percent of the parent; blank ones take equal parts of what is left."
+        " A leaf below the top level is a person, named like their user.",
+    )
+    file = forms.FileField(label="Or upload it", required=False, help_text="CSV, TSV or Excel.")
+    archive = forms.BooleanField(
+        label="Archive nodes that are left out, unless another cluster funds them", required=False
+    )
+
+    def clean(self) -> None:
+        if not self.errors and bool(self.cleaned_data["text"]) == bool(self.cleaned_data["file"]):
+            self.add_error("text", "Type a tree or choose a file, but not both.")
+
+    def content(self) -> bytes:
+        file = self.cleaned_data["file"]
+        return file.read(TREE_LIMITS.file_bytes + 1) if file else self.cleaned_data["text"].encode()
+
+
+class ApplyForm(forms.Form):
+    content = forms.RegexField(r"\A[A-Za-z0-9+/]*={0,2}\Z", widget=forms.HiddenInput)
+    archive = forms.BooleanField(required=False, widget=forms.HiddenInput)
+    version = forms.IntegerField(widget=forms.HiddenInput)
+    reason = reason_field(required=False)
+
+
+def new_cluster(request: HttpRequest) -> HttpResponse:
+    require_admin(user_of(request))
+    form = NewClusterForm(posted(request))
+    if form.is_valid():
+        with refusals_on(form):
+            cluster = clusters.create_cluster(actor=user_of(request), **form.cleaned_data)
+            messages.success(request, f"Created {cluster}. Next, give it a budget.")
+            return redirect("budget-upload", cluster.name)
+    lead = "A cluster has one kind of GPU. Its hosts appear when its backend first reports."
+    context = {
+        "form": form,
+        "heading": "New cluster",
+        "lead": lead,
+        "button": "Create",
+        "back": reverse("home"),
+    }
+    return render(request, "budgets/form.html", context)
+
+
+def settings(request: HttpRequest, cluster: str) -> HttpResponse:
+    scope = Scope(request, cluster, None)
+    require_admin(scope.user)
+    present = {name: getattr(scope.cluster, name) for name in clusters.SETTINGS}
+    form = SettingsForm(posted(request), initial={**present, "version": fingerprint(present)})
+    if form.is_valid():
+        if form.cleaned_data.pop("version") != fingerprint(present):
+            form.data = {**request.POST.dict(), "version": fingerprint(present)}
+            form.add_error(
+                None, "Nothing was saved: someone else changed these settings. See the history first."
+            )
+        else:
+            with refusals_on(form):
+                clusters.change_settings(scope.cluster, actor=scope.user, **form.cleaned_data)
+                return scope.done("Saved the settings.", request.path)
+    return scope.render("settings", form=form)
+
+
+def upload(request: HttpRequest, cluster: str) -> HttpResponse:
+    scope = Scope(request, cluster, None)
+    require_admin(scope.user)
+    if "content" in request.POST:
+        return _apply(scope, ApplyForm(request.POST))
+    form = BudgetForm(posted(request), request.FILES or None)
+    if form.is_valid():
+        try:
+            return _preview(scope, form.content(), archive=form.cleaned_data["archive"], problem="")
+        except Refused as refusal:
+            form.add_error("file" if form.cleaned_data["file"] else "text", refusal.message)
+    return scope.render("upload", form=form)
+
+
+def _preview(scope: Scope, content: bytes, *, archive: bool, problem: str) -> HttpResponse:
+    rows, notes = whole_budget.read_file(scope.cluster, content)
+    preview = whole_budget.preview_budget(scope.cluster, rows, archive=archive)
+    carried = {"content": base64.b64encode(content).decode(), "archive": archive, "version": preview.version}
+    groups = {"Added": preview.added, "Changed": preview.changed, "Archived": preview.archived}
+    return scope.render(
+        "upload_preview",
+        form=ApplyForm(initial={**carried, "reason": scope.request.POST.get("reason", "")}),
+        notes=notes + preview.notes,
+        groups=[(title, len(found), found[:DIFFERENCES_SHOWN]) for title, found in groups.items() if found],
+        problem=problem,
+    )
+
+
+def _apply(scope: Scope, form: ApplyForm) -> HttpResponse:
+    if not form.is_valid() or len(form.cleaned_data["content"]) % 4:
+        raise Refused("The budget did not come back whole, or the reason is too long. Go back and try again.")
+    content = base64.b64decode(form.cleaned_data.pop("content"))
+    is_first = not scope.cluster.budget_version
+    rows, _ = whole_budget.read_file(scope.cluster, content)
+    try:
+        whole_budget.apply_budget(scope.cluster, rows, actor=scope.user, **form.cleaned_data)
+    except Refused as refusal:
+        return _preview(scope, content, archive=form.cleaned_data["archive"], problem=refusal.message)
+    if is_first and not scope.cluster.tokens.exists():
+        url = reverse("tokens", query={"cluster": scope.cluster.name})
+        return scope.done("Saved the budget. Next, make a token for the cluster's backend.", url)
+    return scope.done("Saved the budget.")

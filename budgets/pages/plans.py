@@ -1,0 +1,140 @@
+"""Loans and scheduled changes."""
+
+from fractions import Fraction
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from budgets.models import Loan, ScheduledChange
+from budgets.models.shares import share_from_text
+from budgets.pages.scope import Scope, posted, reason_field
+from budgets.plans import open_loans, scheduled_changes
+from budgets.services import loans, shares
+from budgets.words import share_words, some_of, weekly, weekly_words
+from common import clock, formatting
+from common.errors import Forbidden
+from common.forms import LocalMomentField, PercentField, refusals_on
+from common.tables.downloads import csv_download
+
+
+class LoanForm(forms.Form):
+    borrower = forms.TypedChoiceField(label="Lend to", coerce=int)
+    share = PercentField(label="How much (%)")
+    starts = LocalMomentField(label="From", required=False, help_text="Leave it empty for now.")
+    ends = LocalMomentField(label="Until")
+    reason = reason_field()
+
+
+def plans(request: HttpRequest, cluster: str) -> HttpResponse:
+    scope = Scope(request, cluster, None)
+    lent = [_loan_row(scope, loan) for loan in open_loans(scope.cluster)]
+    scheduled = list(scheduled_changes(scope.cluster))
+    if request.GET.get("csv") == "loans":
+        return _loans_csv(cluster, [row["loan"] for row in lent])
+    if "csv" in request.GET:
+        return _scheduled_csv(cluster, scheduled)
+    return scope.render(
+        "plans", loans=lent, scheduled=[_scheduled_row(scope, change) for change in scheduled]
+    )
+
+
+def lend(request: HttpRequest, cluster: str, node: int) -> HttpResponse:
+    scope = Scope(request, cluster, node)
+    if not scope.rights.speaks_for(node):
+        raise Forbidden(f"Only an admin, or whoever holds or manages {scope.path}, can lend its share.")
+    lender = scope.budget[node]
+    siblings = [
+        (each.id, each.name) for each in scope.budget.live_children(scope.parent_id) if each.id != node
+    ]
+    form = LoanForm(posted(request), initial={"ends": clock.floor_hour(clock.now()) + clock.WEEK})
+    form.fields["borrower"].choices = siblings  # type: ignore[attr-defined]
+    form.fields["share"].help_text = (
+        f"Percent of {lender.path.rpartition('/')[0] or cluster}. {scope.name} has {share_words(lender.share)};"
+        f" each 1% is {weekly_words(_worth(scope, node, Fraction(1)))}."
+    )
+    if form.is_valid():
+        borrower_id, share = form.cleaned_data.pop("borrower"), Fraction(form.cleaned_data.pop("share"))
+        with refusals_on(form):
+            loan = loans.lend(scope.cluster, node, borrower_id, share, actor=scope.user, **form.cleaned_data)
+            told = f"Lent {share_words(share)} to {loan.borrower.name} until {formatting.when(loan.ends)}."
+            return scope.done(told, reverse("budget-plans", args=[cluster]))
+    lead = "It counts in full from its first moment, and comes back by itself."
+    if not siblings:
+        lead = f"Only a sibling can borrow, and {scope.name} has none. Its parent can lend instead."
+    return scope.render_form(form, heading=f"Lend from {scope.name}", lead=lead, button="Lend")
+
+
+@require_POST
+def end_loan(request: HttpRequest, cluster: str, loan: int) -> HttpResponse:
+    scope = Scope(request, cluster, None)
+    change = loans.end_loan(get_object_or_404(scope.cluster.loans, pk=loan), actor=scope.user)
+    return scope.done(f"{change.summary}.", reverse("budget-plans", args=[cluster]))
+
+
+@require_POST
+def cancel_scheduled(request: HttpRequest, cluster: str, scheduled: int) -> HttpResponse:
+    scope = Scope(request, cluster, None)
+    found = get_object_or_404(scope.cluster.scheduled_changes, pk=scheduled)
+    change = shares.cancel_scheduled(found, actor=scope.user)
+    return scope.done(f"{change.summary}.", reverse("budget-plans", args=[cluster]))
+
+
+def _worth(scope: Scope, node_id: int, share: Fraction) -> float:
+    """In GPU-seconds a week, so much of the node's parent."""
+    parent = scope.budget.get(scope.budget[node_id].parent_id)
+    return weekly(scope.cluster, (parent.cluster_share if parent else 1) * share / 100)
+
+
+def _loan_row(scope: Scope, loan: Loan) -> dict[str, Any]:
+    return {
+        "loan": loan,
+        "gpu_seconds": _worth(scope, loan.borrower_id, loan.share),
+        "is_running": loan.starts <= clock.now(),
+        "may_end": loans.may_end(loan, scope.rights),
+    }
+
+
+def _scheduled_row(scope: Scope, change: ScheduledChange) -> dict[str, Any]:
+    told = [f"{row.node.name} {share_words(share_from_text(row.percent))}" for row in change.shares.all()]
+    return {
+        "change": change,
+        "shares": some_of(told, 12),
+        "may_cancel": scope.rights.manages(change.parent_id),
+    }
+
+
+def _loans_csv(cluster: str, lent: list[Loan]) -> HttpResponse:
+    rows = (
+        [
+            str(loan.lender or ""),
+            loan.borrower.path,
+            float(loan.share),
+            clock.to_rfc3339(loan.starts),
+            clock.to_rfc3339(loan.ends),
+            str(loan.author or ""),
+            loan.reason,
+        ]
+        for loan in lent
+    )
+    return csv_download(
+        f"{cluster}-loans", ["lender", "borrower", "share", "starts", "ends", "by", "reason"], rows
+    )
+
+
+def _scheduled_csv(cluster: str, scheduled: list[ScheduledChange]) -> HttpResponse:
+    rows = (
+        [
+            clock.to_rfc3339(change.at),
+            row.node.path,
+            float(Fraction(row.percent)) if row.percent else None,
+            str(change.author or ""),
+            change.reason,
+        ]
+        for change in scheduled
+        for row in change.shares.all()
+    )
+    return csv_download(f"{cluster}-scheduled-changes", ["at", "path", "share", "by", "reason"], rows)

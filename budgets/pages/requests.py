@@ -1,0 +1,190 @@
+"""Asking for more time, and deciding."""
+
+from decimal import Decimal
+from typing import Any
+
+from django import forms
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from budgets.models import TimeRequest
+from budgets.pages.scope import Scope, node_in_query, posted, reason_field, user_of
+from budgets.services import grants, requests
+from budgets.tree import PERSON, BudgetNode
+from budgets.words import weekly, weekly_words
+from common import clock
+from common.errors import Forbidden
+from common.forms import LocalMomentField, NumberField, refusals_on
+from common.paging import page_of
+from common.tables.downloads import csv_download
+
+WAITING_SHOWN = 20
+
+
+class HoursField(NumberField):
+    """GPU-hours outside, GPU-seconds inside."""
+
+    def prepare_value(self, value: Any) -> Any:
+        return f"{round(Decimal(value) / clock.HOUR, 4).normalize():f}" if isinstance(value, int) else value
+
+    def clean(self, value: Any) -> int | None:
+        hours = super().clean(value)
+        return None if hours is None else round(hours * clock.HOUR)
+
+
+class TermsForm(forms.Form):
+    gpu_hours = HoursField(label="Extra GPU-hours a week", help_text="168 is one GPU, day and night.")
+    until = LocalMomentField(required=False, help_text="Leave it empty to ask for good.")
+    reason = reason_field(label="What for", help_text="", widget=forms.Textarea(attrs={"rows": 3}))
+
+
+class AskForm(TermsForm):
+    node = forms.TypedChoiceField(label="For", coerce=int)
+    field_order = ["node"]
+
+
+class DecisionForm(forms.Form):
+    gpu_hours = HoursField(label="GPU-hours a week to grant")
+    until = LocalMomentField(required=False, help_text="Leave it empty to grant it for good.")
+    lender = forms.TypedChoiceField(label="Take it from", coerce=int, required=False, empty_value=None)
+    answer = reason_field(help_text="They will read it. Needed if you decline or pass it up.")
+    revision = forms.IntegerField(widget=forms.HiddenInput)
+
+    def __init__(self, data: Any, asked: TimeRequest) -> None:
+        initial = {"gpu_hours": asked.amount, "until": asked.until, "revision": asked.revision}
+        super().__init__(None if data is None else data.copy(), initial=initial)
+        self.verdict = data.get("verdict") if data else "grant"
+        self.present = asked.revision
+        self.fields["gpu_hours"].required = self.verdict == "grant"
+        self.fields["answer"].required = self.verdict != "grant"
+
+    def clean(self) -> None:
+        if not self.errors:  # a refusal as stale tells them the new terms, so their next answer is knowing
+            self.data["revision"] = self.present  # type: ignore[index]
+
+
+def listing(request: HttpRequest) -> HttpResponse:
+    user, mine = user_of(request), request.GET.get("show") != "all"
+    rows = requests.all_requests().filter(asker=user) if mine else requests.all_requests()
+    if "csv" in request.GET:
+        return _as_csv(rows)
+    waiting = requests.waiting_for(user)
+    context = {"waiting": waiting[:WAITING_SHOWN], "waiting_count": len(waiting), "mine": mine}
+    return render(request, "budgets/requests.html", {"page": page_of(request, rows), **context})
+
+
+def ask(request: HttpRequest, cluster: str) -> HttpResponse:
+    scope = Scope(request, cluster, None)
+    wished = node_in_query(request)
+    choices = [(node.id, node.path) for node in _nodes_to_ask_for(scope, wished)]
+    form = AskForm(posted(request), initial={"node": wished})
+    form.fields["node"].choices = choices  # type: ignore[attr-defined]
+    if form.is_valid():
+        node_id, amount = form.cleaned_data.pop("node"), form.cleaned_data.pop("gpu_hours")
+        with refusals_on(form):
+            asked = requests.ask(scope.cluster, node_id, amount, actor=scope.user, **form.cleaned_data)
+            return scope.done("Sent. You will be told of the answer.", reverse("request", args=[asked.pk]))
+    return scope.render("ask", form=form, has_choices=bool(choices))
+
+
+def one(request: HttpRequest, number: int) -> HttpResponse:
+    asked = get_object_or_404(requests.all_requests(), pk=number)
+    scope = Scope(request, asked.cluster.name, asked.node_id)
+    level = scope.budget[requests.level_of(asked, scope.rights.accounts).id]
+    form: forms.Form | None = None
+    is_asker = asked.asker == scope.user
+    if is_asker and "verdict" not in request.POST:
+        form = TermsForm(posted(request), initial={"gpu_hours": asked.amount, **vars(asked)})
+        if form.is_valid():
+            with refusals_on(form):
+                requests.amend(
+                    asked, form.cleaned_data.pop("gpu_hours"), actor=scope.user, **form.cleaned_data
+                )
+                return scope.done("Amended your request.", request.path)
+    elif scope.rights.manages(level.parent_id) and not requests.is_own(asked, scope.rights):
+        form = DecisionForm(posted(request), asked)
+        form.fields["lender"].choices = _lenders(scope, level)  # type: ignore[attr-defined]
+        if form.is_valid():
+            with refusals_on(form):
+                return scope.done(_decide(scope, asked, form), reverse("requests"))
+    elif request.method == "POST":
+        raise Forbidden("This request is not yours to decide.")
+    asked = requests.all_requests().get(pk=number) if request.method == "POST" else asked
+    is_open = asked.state == TimeRequest.State.OPEN
+    return scope.render(
+        "request",
+        asked=asked,
+        form=form,
+        is_asker=is_asker,
+        is_open=is_open,
+        decided_in=scope.budget.get(level.parent_id),
+    )
+
+
+@require_POST
+def withdraw(request: HttpRequest, number: int) -> HttpResponse:
+    asked = get_object_or_404(requests.all_requests(), pk=number)
+    requests.withdraw(asked, actor=user_of(request))
+    return Scope(request, asked.cluster.name, None).done("Withdrew your request.", reverse("requests"))
+
+
+def _nodes_to_ask_for(scope: Scope, wished: int | None) -> list[BudgetNode]:
+    """Their own nodes first, then those that they are named to manage, and the one that they came from."""
+    ids = [*scope.rights.accounts.of_user(scope.user.username), *scope.rights.managed()]
+    if wished in scope.budget and wished and scope.rights.speaks_for(wished):
+        ids.append(wished)
+    if not ids and scope.rights.is_admin:
+        ids = [node.id for node in scope.budget if node.kind != PERSON]
+    nodes = (scope.budget.get(node_id) for node_id in dict.fromkeys(ids))
+    return [node for node in nodes if node and not node.archived]
+
+
+def _lenders(scope: Scope, level: BudgetNode) -> list[tuple[Any, str]]:
+    def has(lender_id: int | None) -> str:
+        return weekly_words(weekly(scope.cluster, grants.most_to_give(scope.budget, level, lender_id)))
+
+    siblings = [
+        each for each in scope.budget.live_children(level.parent_id) if each is not level and each.share
+    ]
+    return [
+        ("", f"The unassigned rest, then all the others ({has(None)})"),
+        *((each.id, f"{each.name} ({has(each.id)})") for each in siblings),
+    ]
+
+
+def _decide(scope: Scope, asked: TimeRequest, form: DecisionForm) -> str:
+    said = form.cleaned_data
+    answer = {"answer": said["answer"], "revision": said["revision"], "actor": scope.user}
+    if form.verdict == "grant":
+        grants.grant(asked, said["gpu_hours"], until=said["until"], lender_id=said["lender"], **answer)
+        return f"Granted {asked.asker} {requests.terms(said['gpu_hours'], said['until'])}."
+    if form.verdict == "pass":
+        requests.pass_up(asked, **answer)
+        return f"Passed up {asked.asker}'s request."
+    requests.decline(asked, **answer)
+    return f"Declined {asked.asker}'s request."
+
+
+def _as_csv(rows: QuerySet[TimeRequest]) -> HttpResponse:
+    header = "asked_at asker cluster path gpu_hours until reason state decider granted_gpu_hours granted_until answer"
+    lines = (
+        [
+            clock.to_rfc3339(asked.asked_at),
+            asked.asker.username,
+            asked.cluster.name,
+            asked.node.path,
+            asked.amount / clock.HOUR,
+            asked.until and clock.to_rfc3339(asked.until),
+            asked.reason,
+            asked.state,
+            str(asked.decider or ""),
+            asked.granted and asked.granted / clock.HOUR,
+            asked.granted_until and clock.to_rfc3339(asked.granted_until),
+            asked.answer,
+        ]
+        for asked in rows
+    )
+    return csv_download("requests", header.split(), lines)

@@ -1,0 +1,104 @@
+"""What every page about one place in the tree starts from."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth.models import User
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+
+from budgets.history import MAX_REASON_LENGTH
+from budgets.lookups import cluster_named
+from budgets.rights import Rights
+from budgets.timeline import budget_at
+from budgets.words import weekly
+from common import clock
+from common.errors import Conflict, Refused
+
+
+def user_of(request: HttpRequest) -> User:
+    assert isinstance(request.user, User)  # the middleware lets nobody else reach a page
+    return request.user
+
+
+def posted(request: HttpRequest) -> Any:
+    """A form's data, or None to leave it unbound."""
+    return request.POST if request.method == "POST" else None
+
+
+def reason_field(**options: Any) -> forms.CharField:
+    defaults = {"help_text": "It goes in the history.", "error_messages": {"required": "Say why."}}
+    return forms.CharField(max_length=MAX_REASON_LENGTH, **(defaults | options))  # type: ignore[arg-type]
+
+
+@contextmanager
+def refusals_as(**fields: str) -> Iterator[None]:
+    """For a form that calls a field otherwise than the service does."""
+    try:
+        yield
+    except Refused as refusal:
+        refusal.field = fields.get(refusal.field or "", refusal.field)
+        raise
+
+
+def node_in_query(request: HttpRequest) -> int | None:
+    text = request.GET.get("node", "")
+    return int(text) if text.isdecimal() and len(text) < 19 else None
+
+
+class Scope:
+    """A node on a cluster, or the top of its tree, as one user sees it now."""
+
+    def __init__(self, request: HttpRequest, cluster: str, node_id: int | None) -> None:
+        self.request = request
+        self.user = user_of(request)
+        self.cluster = cluster_named(cluster)
+        self.budget = budget_at(self.cluster, clock.now())
+        self.rights = Rights(self.user)
+        self.node_id = node_id
+        self.node = self.budget.get(node_id)
+        if node_id is not None and self.node is None:
+            raise Http404
+        self.name = self.node.name if self.node else self.cluster.name
+        self.path = self.node.path if self.node else self.cluster.name
+        self.parent_id = self.node.parent_id if self.node else None
+        self.cluster_share = self.node.cluster_share if self.node else Fraction(1)
+        self.gpu_seconds = weekly(self.cluster, self.cluster_share)
+        self.gpus = self.gpu_seconds / clock.WEEK
+        self.url = self.url_of(node_id)
+
+    def url_of(self, node_id: int | None) -> str:
+        if node_id is None:
+            return reverse("budget", args=[self.cluster.name])
+        return reverse("budget-node", args=[self.cluster.name, node_id])
+
+    def link(self, name: str) -> str:
+        """To a page that exists both for a node and for the top of the tree."""
+        return reverse(name, args=[self.cluster.name, *([self.node_id] if self.node_id else [])])
+
+    def crumbs(self) -> list[tuple[str, str]]:
+        lineage = self.budget.lineage(self.node_id) if self.node_id else ()
+        return [
+            (self.cluster.name, self.url_of(None)),
+            *((node.name, self.url_of(node.id)) for node in lineage),
+        ]
+
+    def require_manager_of(self, node_id: int | None) -> None:
+        self.rights.require(node_id)
+        if self.node and self.node.archived:
+            raise Conflict(f"{self.path} is archived.")
+
+    def render(self, template: str, **context: Any) -> HttpResponse:
+        return render(self.request, f"budgets/{template}.html", {"scope": self, **context})
+
+    def render_form(self, form: forms.BaseForm, *, heading: str, lead: str, button: str) -> HttpResponse:
+        return self.render("form", form=form, heading=heading, lead=lead, button=button, back=self.url)
+
+    def done(self, message: str, url: str = "") -> HttpResponse:
+        messages.success(self.request, message)
+        return redirect(url or self.url)

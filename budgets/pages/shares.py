@@ -1,0 +1,117 @@
+"""Editing the shares of a node's children, and copying shares from another cluster. Both have a preview."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+
+from budgets.colours import team_tones
+from budgets.models import Cluster
+from budgets.pages.scope import Scope, posted, reason_field
+from budgets.pages.share_rows import ShareRows
+from budgets.proposals import effects_of, version_of, write_proposal
+from budgets.services import shares
+from budgets.timeline import Shares
+from budgets.words import some_of
+from common import formatting
+from common.errors import Stale
+from common.forms import LocalMomentField, refusals_on
+
+EFFECT_ROWS = 100
+
+
+class PreviewedForm(forms.Form):
+    """A preview needs no reason yet."""
+
+    reason = reason_field()
+    version = forms.CharField(widget=forms.HiddenInput)
+
+    def __init__(self, data: Any, version: str) -> None:
+        self.is_stale = data is not None and data.get("version") != version
+        self.previewing = data is not None and "preview" in data
+        if data is not None:
+            data = data.copy()
+            data["version"] = version  # they are told what changed, so their next save is knowing
+        super().__init__(data, initial={"version": version})
+        self.fields["reason"].required = not self.previewing
+
+
+class SharesForm(PreviewedForm):
+    at = LocalMomentField(label="Takes effect", required=False, help_text="Leave it empty for now.")
+
+
+class CopyForm(PreviewedForm):
+    source = forms.ModelChoiceField(
+        Cluster.objects.all(), label="Copy from", to_field_name="name", empty_label=None
+    )
+    field_order = ["source"]
+
+
+def edit_shares(request: HttpRequest, cluster: str, node: int | None = None) -> HttpResponse:
+    scope = Scope(request, cluster, node)
+    scope.require_manager_of(node)
+    children = scope.budget.live_children(node)
+    tones = team_tones(scope.budget, scope.cluster.team_depth)
+    table = ShareRows(children, tones, posted(request))
+    form = SharesForm(posted(request), version_of(children))
+    preview = None
+    if form.is_stale:
+        news = f": {some_of(table.news, 10)}" if table.news else ""
+        form.add_error(
+            None,
+            f"Nothing was saved. Someone else changed these shares while you were editing{news}."
+            " What you typed is still here; look it over and save again.",
+        )
+    elif form.is_valid() and table.is_valid:
+        with refusals_on(form):
+            at = form.cleaned_data["at"]
+            if form.previewing:
+                preview = _preview(scope, table.shares, at)
+            else:
+                try:
+                    shares.set_shares(
+                        scope.cluster,
+                        node,
+                        table.shares,
+                        caps=table.caps,
+                        actor=scope.user,
+                        **form.cleaned_data,
+                    )
+                except Stale:  # in the instant since they were read above
+                    return edit_shares(request, cluster, node)
+                return scope.done(f"Scheduled for {formatting.when(at)}." if at else "Saved the shares.")
+    has_loans = any(child.borrowed for child in children)
+    return scope.render("shares", form=form, table=table, preview=preview, has_loans=has_loans)
+
+
+def copy_shares(request: HttpRequest, cluster: str, node: int | None = None) -> HttpResponse:
+    scope = Scope(request, cluster, node)
+    scope.require_manager_of(node)
+    others = Cluster.objects.exclude(pk=scope.cluster.pk)
+    form = CopyForm(posted(request), version_of(scope.budget.descendants(node)))
+    form.fields["source"].queryset = others  # type: ignore[attr-defined]
+    preview = None
+    if form.is_stale:
+        form.add_error(None, "Nothing was saved. Someone else changed these shares meanwhile: preview again.")
+    elif form.is_valid():
+        source = form.cleaned_data["source"]
+        with refusals_on(form):
+            if form.previewing:
+                preview = _preview(scope, shares.shares_to_copy(scope.cluster, source, node), None)
+            else:
+                shares.copy_shares(scope.cluster, parent_id=node, actor=scope.user, **form.cleaned_data)
+                return scope.done(f"Copied the shares from {source}.")
+    return scope.render("copy", form=form, preview=preview, has_others=others.exists())
+
+
+def _preview(scope: Scope, proposed: Shares, at: int | None) -> dict[str, Any]:
+    effects = effects_of(scope.cluster, proposed, at)
+    # Of very many, show those highest in the tree, and of those the largest.
+    shown = sorted(effects, key=lambda effect: (effect.node.depth, -abs(effect.gain)))[:EFFECT_ROWS]
+    shown_ids = {effect.node.id for effect in shown}
+    return {
+        "effects": [effect for effect in effects if effect.node.id in shown_ids],
+        "more": len(effects) - len(shown),
+        "proposal": write_proposal(proposed),
+        "at": at,
+    }

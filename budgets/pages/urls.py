@@ -1,0 +1,46 @@
+from django.urls import path
+
+from budgets.pages import clusters, history, nodes, plans, requests, shares, tokens, tree, users
+
+_TREE = "clusters/<str:cluster>/budget/"
+
+# Each of these also has an address with no node, for the top of the tree.
+_BENEATH_A_NODE = [
+    ("shares/", shares.edit_shares, "budget-shares"),
+    ("copy/", shares.copy_shares, "budget-copy"),
+    ("add/", nodes.add, "budget-add"),
+    ("people/", nodes.add_people, "budget-people"),
+]
+_OF_A_NODE = [
+    *_BENEATH_A_NODE,
+    ("", tree.budget, "budget-node"),
+    ("rename/", nodes.rename, "budget-rename"),
+    ("move/", nodes.move, "budget-move"),
+    ("archive/", nodes.archive, "budget-archive"),
+    ("managers/", nodes.managers, "budget-managers"),
+    ("lend/", plans.lend, "budget-lend"),
+]
+
+pages = [
+    path(_TREE, tree.budget, name="budget"),
+    *(path(f"{_TREE}{route}", view, name=name) for route, view, name in _BENEATH_A_NODE),
+    *(path(f"{_TREE}<int:node>/{route}", view, name=name) for route, view, name in _OF_A_NODE),
+    path(f"{_TREE}upload/", clusters.upload, name="budget-upload"),
+    path(f"{_TREE}plans/", plans.plans, name="budget-plans"),
+    path(f"{_TREE}loans/<int:loan>/end/", plans.end_loan, name="budget-loan-end"),
+    path(f"{_TREE}scheduled/<int:scheduled>/cancel/", plans.cancel_scheduled, name="budget-scheduled-cancel"),
+    path("clusters/<str:cluster>/history/", history.subtree_history, name="history"),
+    path("clusters/<str:cluster>/history/<int:change>/undo/", history.undo, name="change-undo"),
+    path("clusters/<str:cluster>/settings/", clusters.settings, name="cluster-settings"),
+    path("clusters/<str:cluster>/ask/", requests.ask, name="request-new"),
+    path("new-cluster/", clusters.new_cluster, name="cluster-new"),
+    path("requests/", requests.listing, name="requests"),
+    path("requests/<int:number>/", requests.one, name="request"),
+    path("requests/<int:number>/withdraw/", requests.withdraw, name="request-withdraw"),
+    path("users/", users.listing, name="users"),
+    path("users/<int:number>/", users.one, name="user"),
+    path("users/history/", history.access_history, name="user-history"),
+    path("password/", users.change_password, name="password-change"),
+    path("tokens/", tokens.listing, name="tokens"),
+    path("tokens/<int:number>/revoke/", tokens.revoke, name="token-revoke"),
+]
