@@ -10,6 +10,7 @@ from common.clock import DAY
 from tests.support.lab import LAB, make_cluster
 
 MIDNIGHT = 20_500 * DAY  # Monday 16 February 2026, UTC
+NOW = MIDNIGHT + 7 * DAY
 ANA, BEN = "language/pretraining/ana", "language/pretraining/ben"
 CLEO, DEV = "language/evaluation/cleo", "vision/video/dev"
 

@@ -1,0 +1,21 @@
+import pytest
+
+from common.clock import DAY, HOUR
+from tests.accounting.builders import ANA, CLEO, DEV, MIDNIGHT, NOW, lab, ran, waited
+
+
+@pytest.fixture
+def busy_lab(db, time_machine):
+    """100 GPUs, of which pretraining has 45, evaluation 15 and video 40, over the week up to NOW.
+
+    Pretraining got more than it was owed, evaluation waited as long as it ran, and video asked for little.
+    """
+    time_machine.move_to(NOW, tick=False)
+    cluster = lab(managers={"language": ["mona"]})
+    ran(cluster, ANA, 50, MIDNIGHT, MIDNIGHT + 4 * DAY, workload="train")
+    ran(cluster, CLEO, 10, MIDNIGHT + DAY, MIDNIGHT + 2 * DAY, queued=MIDNIGHT, workload="score", utilisation=0.1)
+    ran(cluster, DEV, 2, NOW - 10 * HOUR, None, workload="render", utilisation=0.9)
+    ran(cluster, DEV, 4, MIDNIGHT, MIDNIGHT + 5 * HOUR, funded=False, workload="spare")
+    ran(cluster, "nowhere/zed", 1, MIDNIGHT, MIDNIGHT + 3 * HOUR, funded=False, workload="stray")
+    waited(cluster, ANA, 8, MIDNIGHT, MIDNIGHT + DAY)
+    return cluster

@@ -1,0 +1,44 @@
+import pytest
+
+from accounting.models import DemandSpan, Run
+from accounting.services.record import add_imported, forget_source, settle
+from common.clock import DAY, HOUR
+from tests.accounting.builders import ANA, MIDNIGHT, lab, node_id, ran, usage_of
+
+pytestmark = pytest.mark.django_db
+
+
+def at(hour):
+    return None if hour is None else MIDNIGHT + hour * HOUR
+
+
+@pytest.mark.parametrize(
+    ("reported", "left"),
+    [
+        ((1, 7), []),
+        ((4, None), [(2, 4)]),
+        ((1, 3), [(3, 6)]),
+        ((3, 4), [(2, 3), (4, 6)]),
+        ((6, 8), [(2, 6)]),
+    ],
+)
+def test_imported_time_gives_way_to_what_an_agent_reports(reported, left):
+    cluster = lab()
+    ran(cluster, ANA, 1, at(2), at(6), workload="7", source="import-1")
+    ran(cluster, ANA, 1, *map(at, reported), workload="7", agent="slurm")
+    for model in (Run, DemandSpan):
+        imported = model.objects.exclude(source="").order_by("started").values_list("started", "ended")
+        assert list(imported) == [(at(first), at(last)) for first, last in left]
+
+
+def test_an_import_that_is_forgotten_leaves_the_figures_as_they_were():
+    cluster = lab()
+    ran(cluster, ANA, 1, at(30), at(31))
+    before = usage_of(cluster, ANA, MIDNIGHT, MIDNIGHT + 2 * DAY)
+    span = ("9", node_id(ANA), 4, at(1), at(3), "import-1")
+    add_imported(cluster, [(*span, "", "ana", ANA, "finished", True, at(2), None, '{"n1": 4}')], [span])
+    settle(cluster, MIDNIGHT + 2 * DAY)
+    assert usage_of(cluster, ANA, MIDNIGHT, MIDNIGHT + 2 * DAY).delivered == 9 * HOUR
+    assert Run.objects.get(workload="9").hosts == {"n1": 4}
+    forget_source(cluster, "import-1")
+    assert usage_of(cluster, ANA, MIDNIGHT, MIDNIGHT + 2 * DAY) == before
