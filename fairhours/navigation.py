@@ -4,12 +4,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from django.apps import apps
 from django.conf import settings
 from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 
+from budgets.models import Cluster
 from common import clock
+from common.views import person
+from notifications.models import Notification
+from scheduler.models import ClusterStatus
 
 CHOSEN_CLUSTER = "cluster"  # its key in the session
 
@@ -18,39 +21,46 @@ class Entry(NamedTuple):
     label: str
     icon: str
     url_name: str
+    # Pages whose URL names start with one of these lie under this entry too.
+    leads_to: tuple[str, ...] = ()
 
 
 PERSONAL = [
     Entry("My allocations", "clock", "my-allocations"),
     Entry("My workloads", "play", "my-workloads"),
-    Entry("Requests", "inbox", "requests"),
-    Entry("Notifications", "bell", "notifications"),
+    Entry("Requests", "inbox", "requests", ("request",)),
+    Entry("Refunds", "refund", "refunds", ("refund", "ask-for-refund")),
+    Entry("Notifications", "bell", "notifications", ("notification-settings",)),
 ]
 OF_A_CLUSTER = [
-    Entry("Usage", "chart", "usage"),
-    Entry("Budget", "tree", "budget"),
-    Entry("Queue", "list", "queue"),
-    Entry("Hosts", "hosts", "hosts"),
+    Entry("Usage", "chart", "usage", ("node-usage", "node-runs", "runs")),
+    Entry("Budget", "tree", "budget", ("budget-", "node-", "preview")),
+    Entry("Queue", "list", "queue", ("workload",)),
+    Entry("Hosts", "hosts", "hosts", ("host",)),
     Entry("Waits", "hourglass", "waits"),
     Entry("What if", "question", "what-if"),
-    Entry("History", "history", "history"),
+    Entry("History", "history", "history", ("change",)),
+    Entry("Replay", "replay", "replays", ("replay",)),
+    Entry("Export", "download", "export"),
 ]
+CLUSTER_SETTINGS = Entry("Settings", "settings", "cluster-settings")
 FOR_ADMINS = [
-    Entry("Clusters", "layers", "clusters"),
-    Entry("Users", "people", "users"),
-    Entry("Import", "upload", "import"),
+    Entry("Clusters", "layers", "clusters", ("cluster-new", "setup")),
+    Entry("Users", "people", "users", ("user",)),
+    Entry("Import", "upload", "import", ("import",)),
     Entry("Email and webhook", "send", "notification-channels"),
 ]
 FOR_SCRIPTS = [Entry("Tokens", "key", "tokens"), Entry("API", "code", "api-browser")]
+ENTRIES = [*PERSONAL, *OF_A_CLUSTER, CLUSTER_SETTINGS, *FOR_ADMINS, *FOR_SCRIPTS]
 
 
 @dataclass
 class Link:
     label: str
     url: str
+    current: bool
     icon: str = ""
     count: int = 0
-    current: bool = False
 
 
 @dataclass
@@ -58,6 +68,12 @@ class Section:
     heading: str
     links: list[Link]
     clusters: list[Link] = field(default_factory=list)
+
+
+class LastReport(NamedTuple):
+    cluster: str
+    at: int | None
+    stale: bool
 
 
 class Frame:
@@ -69,44 +85,81 @@ class Frame:
         self.now = clock.now()
 
     @cached_property
-    def cluster_names(self) -> list[str]:
-        try:
-            return list(
-                apps.get_model("budgets.Cluster").objects.order_by("name").values_list("name", flat=True)
-            )
-        except LookupError:
-            return []
-
-    @cached_property
     def cluster(self) -> str | None:
         """The one in the address, or else the one last seen."""
-        match = self.request.resolver_match
+        match, names = self.request.resolver_match, self._reported_at
         last_seen = self.request.session.get(CHOSEN_CLUSTER)
-        wishes = [match.kwargs.get("cluster") if match else None, last_seen, *self.cluster_names]
-        name = next((name for name in wishes if name in self.cluster_names), None)
-        if name != last_seen and len(self.cluster_names) > 1:
+        wishes = [match.kwargs.get("cluster") if match else None, last_seen, *names]
+        name = next((name for name in wishes if name in names), None)
+        if name != last_seen and len(names) > 1:
             self.request.session[CHOSEN_CLUSTER] = name
         return name
 
     @cached_property
+    def report(self) -> LastReport | None:
+        if not self.cluster:
+            return None
+        at = self._reported_at[self.cluster]
+        return LastReport(self.cluster, at, ClusterStatus(reported_at=at).is_stale(self.now))
+
+    @cached_property
     def sections(self) -> list[Section]:
+        user = person(self.request)
         sections = [Section("", self._links(PERSONAL))]
         if self.cluster:
-            sections.append(Section("Cluster", self._links(OF_A_CLUSTER, cluster=self.cluster)))
-        if self.request.user.is_superuser:
+            entries = [*OF_A_CLUSTER, CLUSTER_SETTINGS] if user.is_superuser else OF_A_CLUSTER
+            sections.append(
+                Section("Cluster", self._links(entries, cluster=self.cluster), self._switcher(entries))
+            )
+        if user.is_superuser:
             sections.append(Section("Admin", self._links(FOR_ADMINS)))
         sections.append(Section("Scripts", self._links(FOR_SCRIPTS)))
         return sections
 
+    @cached_property
+    def _reported_at(self) -> dict[str, int | None]:
+        return dict(Cluster.objects.values_list("name", "status__reported_at"))
+
+    @cached_property
+    def _current(self) -> Entry | None:
+        match = self.request.resolver_match
+        name = (match and match.url_name) or ""
+        exact = (entry for entry in ENTRIES if entry.url_name == name)
+        return next(exact, None) or next(
+            (entry for entry in ENTRIES if name.startswith(entry.leads_to)), None
+        )
+
     def _links(self, entries: list[Entry], **kwargs: str) -> list[Link]:
-        links = []
-        for entry in entries:
-            try:
-                url = reverse(entry.url_name, kwargs=kwargs)
-            except NoReverseMatch:
-                continue
-            links.append(Link(entry.label, url, entry.icon, current=url == self.request.path))
-        return links
+        return [
+            Link(
+                entry.label,
+                _reverse(entry.url_name, kwargs=kwargs),
+                entry == self._current,
+                entry.icon,
+                self._count(entry),
+            )
+            for entry in entries
+        ]
+
+    def _count(self, entry: Entry) -> int:
+        if entry.url_name == "notifications":
+            return Notification.objects.of(person(self.request)).filter(read=False).count()
+        return 0
+
+    def _switcher(self, entries: list[Entry]) -> list[Link]:
+        """The same part of the menu, on each cluster."""
+        entry = self._current if self._current in entries else entries[0]
+        return [
+            Link(name, _reverse(entry.url_name, kwargs={"cluster": name}), name == self.cluster)
+            for name in self._reported_at
+        ]
+
+
+def _reverse(name: str, kwargs: dict[str, str]) -> str:
+    try:
+        return reverse(name, kwargs=kwargs)
+    except NoReverseMatch:
+        return "/"
 
 
 def navigation(request: HttpRequest) -> dict[str, Any]:

@@ -1,12 +1,20 @@
 """The pages that belong to no one app."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.contrib.auth.views import LoginView, LogoutView
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.urls import path
+from django.views.decorators.http import require_safe
+from django.views.generic import TemplateView
+
+from budgets.accounts import Accounts
+from budgets.models import Cluster, Token
+from budgets.rights import Rights, require_admin
+from common.views import person
 
 
 class SignIn(LoginView):
@@ -16,12 +24,63 @@ class SignIn(LoginView):
         return super().get_context_data(nobody_yet=not User.objects.exists(), **context)
 
 
+class Progress(NamedTuple):
+    """How far a cluster is on the way from new to scheduled."""
+
+    cluster: Cluster
+    has_budget: bool
+    has_token: bool
+    reported_at: int | None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.has_budget and self.reported_at is not None
+
+    @property
+    def next_step(self) -> str:
+        if not self.has_budget:
+            return "budget"
+        if self.reported_at is not None:
+            return ""
+        return "report" if self.has_token else "token"
+
+
+def _progress() -> list[Progress]:
+    with_token = {token.cluster_id for token in Token.objects.filter(user=None) if token.state == "active"}
+    reported_at = dict(Cluster.objects.values_list("id", "status__reported_at"))
+    return [
+        Progress(cluster, bool(cluster.budget_version), cluster.pk in with_token, reported_at.get(cluster.pk))
+        for cluster in Cluster.objects.all()
+    ]
+
+
+@require_safe
 def home(request: HttpRequest) -> HttpResponse:
-    return render(request, "setup.html")
+    """Sends each person to the page that they most likely came for."""
+    user = person(request)
+    progress = _progress()
+    ready = [each.cluster for each in progress if each.is_ready]
+    if user.is_superuser and not ready:
+        return redirect("setup")
+    accounts = Accounts.load()
+    only_oversees = user.is_superuser or Rights(user, accounts).managed()
+    if ready and only_oversees and not accounts.of_user(user.username):
+        return redirect("usage", cluster=ready[0].name)
+    return redirect("my-allocations")
+
+
+@require_safe
+def setup(request: HttpRequest) -> HttpResponse:
+    require_admin(person(request))
+    url = settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")
+    context = {"clusters": sorted(_progress(), key=lambda each: each.is_ready), "service_url": url}
+    return render(request, "setup.html", context)
 
 
 pages = [
     path("", home, name="home"),
+    path("setup/", setup, name="setup"),
     path("sign-in/", SignIn.as_view(), name="sign-in"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
+    path("api-browser/", TemplateView.as_view(template_name="api_browser.html"), name="api-browser"),
 ]

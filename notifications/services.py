@@ -84,7 +84,7 @@ def preferences_of(user: User) -> list[Preference]:
 
 @transaction.atomic
 def choose(choices: Mapping[str, Mapping[str, bool]], *, email: str | None, actor: User) -> None:
-    """`choices` is {kind: {channel: wanted}}. What it leaves out stays as it is, and so does a None `email`."""
+    """`choices` is {kind: {channel: wanted}}. What is left out, or None, stays as it is."""
     if email is not None:
         actor.email = email
         actor.save(update_fields=["email"])

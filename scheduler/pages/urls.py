@@ -1,4 +1,23 @@
-from django.urls import URLPattern
+from django.urls import path
 
-pages: list[URLPattern] = []
-api: list[URLPattern] = []
+from scheduler.pages import api as rest
+from scheduler.pages import hosts, queue, waits, what_if, workloads
+
+# An id such as Kubernetes' namespace/name holds a slash, so nothing may follow it in an address.
+pages = [
+    path("workloads/", workloads.my_workloads, name="my-workloads"),
+    path("clusters/<cluster>/queue/", queue.queue, name="queue"),
+    path("clusters/<cluster>/workloads/<path:workload>/", workloads.workload, name="workload"),
+    path("clusters/<cluster>/logs/<path:workload>/", workloads.log, name="workload-log"),
+    path("clusters/<cluster>/cancel/<path:workload>/", workloads.cancel, name="cancel-workload"),
+    path("clusters/<cluster>/hosts/", hosts.hosts, name="hosts"),
+    path("clusters/<cluster>/hosts/<path:host>/", hosts.host, name="host"),
+    path("clusters/<cluster>/waits/", waits.waits, name="waits"),
+    path("clusters/<cluster>/what-if/", what_if.what_if, name="what-if"),
+]
+api = [
+    path("clusters/<cluster>/queue/", rest.QueueView.as_view(), name="queue"),
+    path("clusters/<cluster>/waits/", rest.WaitsView.as_view(), name="waits"),
+    path("clusters/<cluster>/starvations/", rest.StarvationsView.as_view(), name="starvations"),
+    path("clusters/<cluster>/what-if/", rest.WhatIfView.as_view(), name="what-if"),
+]

@@ -1,0 +1,66 @@
+"""The same request in the words of each backend."""
+
+import json
+import shlex
+from math import ceil
+from typing import NamedTuple
+
+from budgets.tree import PERSON, BudgetNode
+from common.clock import MINUTE
+from common.durations import format_duration
+
+
+class Flags(NamedTuple):
+    slurm: str
+    kubernetes: str
+    fairhours: str
+
+
+def flags_for(
+    cluster: str, account: BudgetNode, *, gpus: int, host_gpus: int, seconds: int, min_runtime: int
+) -> Flags:
+    protection = format_duration(min_runtime)
+    hosts = ceil(gpus / host_gpus)
+    slurm = [
+        "sbatch",
+        f"--account={_slurm_account(account)}",
+        f"--nodes={hosts}",
+        f"--gpus={gpus}" if gpus % hosts else f"--gpus-per-node={gpus // hosts}",
+        f"--time={ceil(seconds / MINUTE)}",
+        f"--comment=min_runtime={protection}",
+        "job.sh",
+    ]
+    submit = ["fairhours", "submit", "--cluster", cluster, f"--account={account.path}", "--gpus", str(gpus)]
+    return Flags(
+        slurm=shlex.join(slurm),
+        kubernetes=_kubernetes(account.path, protection, pods=hosts, gpus_each=ceil(gpus / hosts)),
+        fairhours=shlex.join([*submit, "--min-runtime", protection, "--", "./job.sh"]),
+    )
+
+
+def _slurm_account(account: BudgetNode) -> str:
+    """Slurm has an account for the project, and the user's name picks the node beneath it."""
+    names = account.path.lower().split("/")
+    return names[-2] if account.kind == PERSON and len(names) > 1 else names[-1]
+
+
+def _kubernetes(path: str, protection: str, *, pods: int, gpus_each: int) -> str:
+    return f"""\
+apiVersion: batch/v1
+kind: Job
+metadata:
+  generateName: train-
+  annotations:
+    fairhours/account: {json.dumps(path, ensure_ascii=False)}
+    fairhours/min-runtime: "{protection}"
+spec:
+  suspend: true
+  parallelism: {pods}
+  completions: {pods}
+  template:
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: main
+          image: YOUR-IMAGE
+          resources: {{limits: {{nvidia.com/gpu: {gpus_each}}}}}"""

@@ -1,0 +1,185 @@
+"""The map of hosts and GPUs, and the page on which an admin drains one."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_http_methods, require_safe
+
+from budgets.colours import NO_TEAM
+from budgets.models import Cluster
+from budgets.rights import require_admin
+from common.forms import refusals_on
+from common.paging import page_of
+from common.tables.downloads import csv_download
+from common.views import person
+from scheduler.models import Host, HostState
+from scheduler.pages.lines import Board
+from scheduler.pages.tables import time_cell, workloads_csv
+from scheduler.services import hosts as services
+from scheduler.services.lifecycle import HOLDING
+
+HOSTS_A_PAGE = 256
+MOST_CELLS = 64
+
+
+@dataclass(frozen=True)
+class Hold:
+    """One run's GPUs on one host."""
+
+    row_id: int
+    account: int | None
+    gpus: int
+    standing: str
+    protected_until: int
+
+
+@dataclass(frozen=True)
+class Tile:
+    host: Host
+    holds: list[Hold]
+    board: Board
+
+    @property
+    def held(self) -> int:
+        return sum(hold.gpus for hold in self.holds)
+
+    @property
+    def empty_at(self) -> int | None:
+        """When a drain has stopped the last run on it, grace periods aside. None if it is empty now."""
+        if not self.holds:
+            return None
+        protections = [] if self.host.drain_forced else [hold.protected_until for hold in self.holds]
+        return max([self.board.now, *protections])
+
+    def cells(self) -> list[str]:
+        """The CSS classes of each GPU."""
+        cells = []
+        for hold in self.holds:
+            tone = self.board.tones.get(hold.account or 0, NO_TEAM)
+            cells += [f"{hold.standing} {tone}"] * min(hold.gpus, MOST_CELLS)
+        return (cells + ["free"] * min(self.host.gpus - len(cells), MOST_CELLS))[:MOST_CELLS]
+
+
+def _holds(board: Board) -> dict[str, list[Hold]]:
+    by_host = defaultdict(list)
+    for row_id, parts in board.workloads(HOLDING).order_by("id").values_list("id", "parts"):
+        for part in parts:
+            until = part["protected_until"] if part["funded"] else 0
+            standing = (
+                "protected" if until > board.now else "interruptible" if part["funded"] else "unallocated"
+            )
+            for name, gpus in part["hosts"].items():
+                by_host[name].append(Hold(row_id, part["account"], gpus, standing, until))
+    return by_host
+
+
+def _natural(name: str) -> tuple[int, str]:
+    """Puts n2 before n10."""
+    return len(name), name
+
+
+def _teams(board: Board, tiles: list[Tile]) -> list[tuple[str, str]]:
+    accounts = {hold.account for tile in tiles for hold in tile.holds}
+    teams = {
+        board.budget.team_of(account, board.cluster.team_depth)
+        for account in accounts
+        if account is not None and account in board.budget
+    }
+    return sorted((team.path, board.tones[team.id]) for team in teams)
+
+
+@require_safe
+def hosts(request: HttpRequest, cluster: str) -> HttpResponse:
+    board = Board(get_object_or_404(Cluster, name=cluster))
+    holds = _holds(board)
+    known = sorted(board.cluster.hosts.defer("labels"), key=lambda host: _natural(host.name))
+    tiles = [Tile(host, holds.get(host.name, []), board) for host in known]
+    if "csv" in request.GET:
+        rows = (
+            [
+                tile.host.name,
+                tile.host.state,
+                tile.host.gpus,
+                tile.held,
+                time_cell(tile.empty_at),
+                tile.host.drain_reason,
+            ]
+            for tile in tiles
+        )
+        return csv_download(
+            f"{cluster}-hosts", ["host", "state", "gpus", "held", "empty_at", "drain_reason"], rows
+        )
+
+    gpus: Counter[str] = Counter()
+    for tile in tiles:
+        for hold in tile.holds:
+            gpus[hold.standing] += hold.gpus
+        gpus["free" if tile.host.state == HostState.UP else "out"] += max(0, tile.host.gpus - tile.held)
+    search = request.GET.get("q", "").strip()
+    page = page_of(
+        request, [tile for tile in tiles if search.lower() in tile.host.name.lower()], HOSTS_A_PAGE
+    )
+    context = {
+        "board": board,
+        "cluster": board.cluster,
+        "host_count": len(tiles),
+        "gpus": gpus,
+        "out_of_service": [tile for tile in tiles if tile.host.state != HostState.UP],
+        "teams": _teams(board, list(page)),
+        "search": search,
+        "page": page,
+    }
+    return render(request, "scheduler/hosts.html", context)
+
+
+class HostForm(forms.Form):
+    action = forms.ChoiceField(choices=[(name, name) for name in ("drain", "force", "lift", "forget")])
+    reason = forms.CharField(
+        required=False,
+        max_length=services.LONGEST_REASON,
+        help_text="It goes into the history, with your name.",
+    )
+
+
+def _act(request: HttpRequest, host: Host, action: str, reason: str) -> HttpResponse:
+    if action == "forget":
+        services.forget_host(host, actor=person(request))
+        messages.success(request, f"{host.name} is removed.")
+        return redirect("hosts", cluster=host.cluster.name)
+    if action == "lift":
+        services.lift_drain(host, actor=person(request))
+        messages.success(request, f"The drain of {host.name} is lifted.")
+    else:
+        services.drain_host(host, actor=person(request), reason=reason, force=action == "force")
+        messages.success(request, f"{host.name} takes no new work.")
+    return redirect("host", cluster=host.cluster.name, host=host.name)
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def host(request: HttpRequest, cluster: str, host: str) -> HttpResponse:
+    board = Board(get_object_or_404(Cluster, name=cluster))
+    found = get_object_or_404(board.cluster.hosts, name=host)
+    form = HostForm()
+    if request.method == "POST":
+        require_admin(person(request))
+        form = HostForm(request.POST)
+        if form.is_valid():
+            with refusals_on(form):
+                return _act(request, found, **form.cleaned_data)
+    tile = Tile(found, _holds(board).get(host, []), board)
+    lines = board.lines(dict.fromkeys(hold.row_id for hold in tile.holds))
+    if "csv" in request.GET:
+        return workloads_csv(f"{host}-workloads", lines)
+    context = {
+        "board": board,
+        "cluster": board.cluster,
+        "host": found,
+        "tile": tile,
+        "lines": lines,
+        "form": form,
+    }
+    return render(request, "scheduler/host.html", context)

@@ -1,0 +1,143 @@
+"""Workloads and decisions as lines of a table, for pages, CSV and REST alike."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from budgets.colours import NO_TEAM, team_tones
+from budgets.models import Cluster
+from budgets.timeline import budget_at
+from common import clock
+from scheduler.models import ClusterStatus, Decision, Ordering, Workload, WorkloadState
+from scheduler.pages.reasons import Why, why
+from scheduler.reasons import wait_reasons, with_text
+from scheduler.services.terms import is_funded
+
+WAITING = (WorkloadState.QUEUED, WorkloadState.HELD)
+STATE_TONES = {"queued": "accent", "running": "good", "stopping": "warn", "failed": "bad"}
+
+
+@dataclass(frozen=True)
+class WorkloadLine:
+    workload: Workload
+    cluster: str
+    account: str
+    tone: str
+    funded: bool
+    rank: int | None
+    reason: dict[str, Any] | None
+    now: int
+
+    @cached_property
+    def why(self) -> Why | None:
+        return why(self.reason)
+
+    @property
+    def state_tone(self) -> str:
+        return STATE_TONES.get(self.workload.state, "neutral")
+
+    @property
+    def waited(self) -> int | None:
+        if self.workload.state != WorkloadState.QUEUED or self.workload.queued_at is None:
+            return None
+        return max(0, self.now - self.workload.queued_at)
+
+    @property
+    def started(self) -> int | None:
+        return min((part["started"] for part in self.workload.parts), default=None)
+
+    @property
+    def gpus(self) -> int:
+        """What it holds, or else what it asks for."""
+        return sum(self.workload.hosts.values()) if self.workload.parts else self.workload.gpus
+
+    @property
+    def standing(self) -> str:
+        """Of one that holds GPUs."""
+        if not self.funded:
+            return "unallocated"
+        return "protected" if (self.workload.protected_until or 0) > self.now else "interruptible"
+
+
+@dataclass(frozen=True)
+class DecisionLine:
+    action: str
+    workload: str | None
+    hosts: dict[str, int]
+    reason: dict[str, Any]
+    status: str  # as a Decision's, or "proposed" where the mode serves none
+
+
+class Board:
+    """One cluster as its last tick left it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.now = clock.now()
+        self.budget = budget_at(cluster, self.now)
+        self.tones = team_tones(self.budget, cluster.team_depth)
+
+    @cached_property
+    def status(self) -> ClusterStatus:
+        return ClusterStatus.objects.filter(cluster=self.cluster).defer("memory").first() or ClusterStatus()
+
+    @property
+    def is_stale(self) -> bool:
+        return self.status.is_stale(self.now)
+
+    @cached_property
+    def ordering(self) -> Ordering:
+        return (
+            Ordering.objects.filter(cluster=self.cluster).defer("accounts", "reasons").first() or Ordering()
+        )
+
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        return {entry["id"]: entry["rank"] for entry in self.ordering.workloads}
+
+    def workloads(self, states: Iterable[str], search: str = "") -> QuerySet[Workload]:
+        found = Workload.objects.filter(cluster=self.cluster, state__in=states)
+        if search:
+            found = found.filter(Q(key=search) | Q(user__iexact=search) | Q(account__path__icontains=search))
+        return found
+
+    def waiting_in_order(self, search: str = "") -> list[int]:
+        """Their row ids. Those that the last tick did not rank, the new and the held, come last."""
+        rows = self.workloads(WAITING, search).values_list("id", "key")
+        unranked = len(self.ranks) + 1
+        return [pk for pk, _ in sorted(rows, key=lambda row: (self.ranks.get(row[1], unranked), row[0]))]
+
+    def lines(self, ids: Iterable[int]) -> list[WorkloadLine]:
+        ids = list(ids)
+        found = Workload.objects.defer("launch").in_bulk(ids)
+        return self.lines_of([found[pk] for pk in ids if pk in found])
+
+    def lines_of(self, workloads: Sequence[Workload]) -> list[WorkloadLine]:
+        reasons = wait_reasons(self.cluster, workloads)
+        return [self._line(workload, reasons.get(workload.key)) for workload in workloads]
+
+    def _line(self, workload: Workload, reason: dict[str, Any] | None) -> WorkloadLine:
+        node = self.budget.get(workload.account_id)
+        return WorkloadLine(
+            workload=workload,
+            cluster=self.cluster.name,
+            account=node.path if node else workload.account_path,
+            tone=self.tones[node.id] if node else NO_TEAM,
+            funded=workload.parts[0]["funded"] if workload.parts else is_funded(workload, self.budget),
+            rank=self.ranks.get(workload.key) if workload.state == WorkloadState.QUEUED else None,
+            reason=reason,
+            now=self.now,
+        )
+
+    def decisions(self) -> list[DecisionLine]:
+        pending = Decision.objects.filter(cluster=self.cluster).open().order_by("id")
+        rows = pending.values_list("action", "workload__key", "hosts", "reason", "status")
+        return [DecisionLine(*row) for row in rows] + [
+            DecisionLine(
+                each["action"], each["workload"], each["hosts"], with_text(each["reason"]), "proposed"
+            )
+            for each in self.ordering.proposed
+        ]

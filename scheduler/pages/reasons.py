@@ -1,0 +1,43 @@
+"""A stored reason, laid out for a page. Nothing here is worked out again: it shows what was decided on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+MOMENT_LABELS = {
+    "start_by": "Starts by",
+    "protected_until": "Protected until",
+    "not_before": "Tried again after",
+}
+
+
+@dataclass(frozen=True)
+class Side:
+    path: str
+    ratio: float | None
+
+
+@dataclass(frozen=True)
+class Why:
+    text: str
+    moments: list[tuple[str, int]]
+    # Where rank decided: the two siblings at which the paths part, this workload's first.
+    sides: list[Side]
+    level: int | None
+
+    @property
+    def parent(self) -> str:
+        return self.sides[0].path.rpartition("/")[0]
+
+    @property
+    def scale(self) -> float:
+        return max(1, *(side.ratio or 0 for side in self.sides))
+
+
+def why(reason: dict[str, Any] | None) -> Why | None:
+    if not reason:
+        return None
+    sides = []
+    if "other_node" in reason:
+        sides = [Side(reason["node"], reason["ratio"]), Side(reason["other_node"], reason["other_ratio"])]
+    moments = [(label, reason[name]) for name, label in MOMENT_LABELS.items() if reason.get(name)]
+    return Why(reason["text"], moments, sides, reason.get("level"))

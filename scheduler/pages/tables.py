@@ -1,0 +1,53 @@
+"""The scheduler's tables as CSV."""
+
+from collections.abc import Iterable, Mapping
+
+from django.http import HttpResponse
+
+from common import clock
+from common.tables.downloads import csv_download
+from scheduler.pages.lines import DecisionLine, WorkloadLine
+
+WORKLOAD_COLUMNS = (
+    *("cluster", "rank", "workload", "state", "user", "account", "gpus", "funded"),
+    *("submitted", "started", "protected_until", "ended", "hosts", "reason"),
+)
+
+
+def time_cell(moment: int | None) -> str:
+    return "" if moment is None else clock.to_rfc3339(moment)
+
+
+def hosts_cell(hosts: Mapping[str, int]) -> str:
+    return " ".join(f"{name}:{gpus}" for name, gpus in hosts.items())
+
+
+def workloads_csv(name: str, lines: Iterable[WorkloadLine]) -> HttpResponse:
+    rows = (
+        [
+            line.cluster,
+            line.rank,
+            line.workload.key,
+            line.workload.state,
+            line.workload.user,
+            line.account,
+            line.gpus,
+            str(line.funded).lower(),
+            time_cell(line.workload.submitted),
+            time_cell(line.started or line.workload.first_started),
+            time_cell(line.workload.protected_until),
+            time_cell(line.workload.ended),
+            hosts_cell(line.workload.hosts),
+            line.reason["text"] if line.reason else "",
+        ]
+        for line in lines
+    )
+    return csv_download(name, WORKLOAD_COLUMNS, rows)
+
+
+def decisions_csv(name: str, decisions: Iterable[DecisionLine]) -> HttpResponse:
+    rows = (
+        [each.action, each.workload, hosts_cell(each.hosts), each.status, each.reason["text"]]
+        for each in decisions
+    )
+    return csv_download(name, ["action", "workload", "hosts", "status", "reason"], rows)

@@ -1,0 +1,50 @@
+"""The page that answers "what if I run 64 GPUs for 8 hours?"."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.views.decorators.http import require_safe
+
+from budgets.models import Cluster
+from budgets.tree import BudgetNode
+from common import clock
+from common.forms import NumberField, WholeNumberField, refusals_on
+from common.views import person
+from scheduler.pages.estimate import MOST_HOURS, accounts_of, estimate
+from scheduler.pages.lines import Board
+from scheduler.pages.reasons import why
+
+
+class WhatIfForm(forms.Form):
+    gpus = WholeNumberField(label="GPUs", initial=8)
+    hours = NumberField(initial=8)
+    protected_hours = NumberField(required=False, min_value=0, max_value=MOST_HOURS)
+    account = forms.CharField(required=False)
+
+    def __init__(self, data: Any, own: list[BudgetNode]) -> None:
+        super().__init__(data)
+        self.fields["protected_hours"].widget.attrs["placeholder"] = "as many as allowed"
+        paths = [node.path for node in own]
+        if paths and self["account"].value() in (*paths, None, ""):
+            self.fields["account"].widget = forms.Select(choices=[(path, path) for path in paths])
+        else:
+            self.fields["account"].widget.attrs["placeholder"] = "program/project/person"
+
+    def question(self) -> dict[str, Any]:
+        asked = dict(self.cleaned_data)
+        protected = asked.pop("protected_hours")
+        return {**asked, "min_runtime": None if protected is None else round(protected * clock.HOUR)}
+
+
+@require_safe
+def what_if(request: HttpRequest, cluster: str) -> HttpResponse:
+    found, user = get_object_or_404(Cluster, name=cluster), person(request)
+    form = WhatIfForm(request.GET or None, accounts_of(user, found))
+    context: dict[str, Any] = {"cluster": found, "board": Board(found), "form": form}
+    if form.is_valid():
+        with refusals_on(form):
+            answer = estimate(found, user, **form.question())
+            context.update(answer=answer, why=why(answer.reason))
+    return render(request, "scheduler/what_if.html", context)

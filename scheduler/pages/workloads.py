@@ -1,0 +1,156 @@
+"""A person's workloads, and the page of one."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Case, When
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST, require_safe
+
+from accounting.models import Run
+from accounting.services.refunds import may_ask
+from budgets.models import Cluster
+from common import clock
+from common.errors import Forbidden
+from common.paging import page_of
+from common.tables.downloads import csv_download, download
+from common.views import person
+from scheduler.api.workloads import find_workload
+from scheduler.models import ENDED_STATES, LIVE_STATES, Action, Decision, DecisionStatus, Workload
+from scheduler.pages.lines import Board, WorkloadLine
+from scheduler.pages.reasons import why
+from scheduler.pages.tables import hosts_cell, time_cell, workloads_csv
+from scheduler.reasons import with_text
+from scheduler.services import queue
+
+LOG_TAIL_CHARACTERS = 20_000
+MOST_DECISIONS = 30
+
+
+def _lines(workloads: Iterable[Workload]) -> list[WorkloadLine]:
+    workloads = list(workloads)
+    lines = {
+        line.workload.pk: line
+        for cluster in {workload.cluster for workload in workloads}
+        for line in Board(cluster).lines_of([each for each in workloads if each.cluster_id == cluster.pk])
+    }
+    return [lines[workload.pk] for workload in workloads]
+
+
+@require_safe
+def my_workloads(request: HttpRequest) -> HttpResponse:
+    live_first = Case(When(state__in=LIVE_STATES, then=0), default=1)
+    mine = Workload.objects.filter(user=person(request).username).select_related("cluster").defer("launch")
+    mine = mine.order_by(live_first, "-submitted", "-id")
+    if "csv" in request.GET:
+        return workloads_csv("my-workloads", _lines(mine))
+    page = page_of(request, mine)
+    return render(request, "scheduler/my_workloads.html", {"page": page, "lines": _lines(page)})
+
+
+def _may_read_logs(request: HttpRequest, workload: Workload) -> bool:
+    user = person(request)
+    return user.is_superuser or user.username == workload.user
+
+
+def _from_the_record(cluster: Cluster, key: str) -> Workload:
+    """Imported history has runs and nothing else."""
+    runs = Run.objects.filter(cluster=cluster, workload=key)
+    run = get_object_or_404(runs.order_by("-started")[:1])
+    return Workload(
+        cluster=cluster,
+        key=key,
+        agent=run.agent or run.source or "record",
+        user=run.user,
+        account_id=run.account_id,
+        account_path=run.account_path,
+        gpus=run.gpus,
+        min_runtime=max(0, run.protected_until - run.started) if run.funded else 0,
+        state=run.outcome if run.outcome in ENDED_STATES else "finished",
+        ended=run.ended,
+    )
+
+
+def _runs_csv(key: str, runs: Iterable[Run]) -> HttpResponse:
+    rows = (
+        [
+            time_cell(run.started),
+            time_cell(run.ended),
+            hosts_cell(run.hosts),
+            round(run.held / clock.HOUR, 3),
+            str(run.funded).lower(),
+            run.outcome or "running",
+        ]
+        for run in runs
+    )
+    return csv_download(f"{key}-runs", ["started", "ended", "hosts", "gpu_hours", "funded", "outcome"], rows)
+
+
+def _decided(workload: Workload) -> list[dict[str, Any]]:
+    """Newest first."""
+    decisions = Decision.objects.filter(workload_id=workload.pk or 0).order_by("-id")[:MOST_DECISIONS]
+    return [{"decision": decision, "why": why(decision.reason)} for decision in decisions]
+
+
+def _last_stop(decided: list[dict[str, Any]]) -> dict[str, Any] | None:
+    for entry in decided:
+        decision = entry["decision"]
+        took_effect = decision.status in (DecisionStatus.LISTED, DecisionStatus.DONE)
+        if decision.action == Action.STOP and took_effect and decision.reason["code"] != "cancelled":
+            return entry
+    return None
+
+
+def _log_tail(workload: Workload) -> str:
+    # Each row but the last of a run holds thousands of characters, or a turn of one host of a gang.
+    pieces = workload.log_chunks.order_by("-position").values_list("text", flat=True)[:50]
+    return "".join(reversed(pieces))[-LOG_TAIL_CHARACTERS:]
+
+
+@require_safe
+def workload(request: HttpRequest, cluster: str, workload: str) -> HttpResponse:
+    board = Board(get_object_or_404(Cluster, name=cluster))
+    found = board.cluster.workloads.filter(key=workload).first() or _from_the_record(board.cluster, workload)
+    runs = list(Run.objects.filter(cluster=board.cluster, workload=workload).order_by("-started", "agent"))
+    if "csv" in request.GET:
+        return _runs_csv(workload, runs)
+    user, decided, page = person(request), _decided(found), page_of(request, runs)
+    private = found.is_own and _may_read_logs(request, found)
+    context = {
+        "board": board,
+        "cluster": board.cluster,
+        "workload": found,
+        "line": board.lines_of([found])[0],
+        "is_live": found.state in LIVE_STATES,
+        "may_cancel": found.is_own and found.state in LIVE_STATES and queue.may_cancel(user, found),
+        "decided": decided,
+        "last_stop": _last_stop(decided),
+        "proposed": [
+            why(with_text(each["reason"])) for each in board.ordering.proposed if each["workload"] == workload
+        ],
+        "page": page,
+        "runs": [(run, may_ask(user, run)) for run in page],
+        "charged": sum(run.held for run in runs if run.funded),
+        "command": (found.launch or {}).get("command") if private else None,
+        "log": _log_tail(found) if private else None,
+    }
+    return render(request, "scheduler/workload.html", context)
+
+
+@require_safe
+def log(request: HttpRequest, cluster: str, workload: str) -> HttpResponse:
+    found = find_workload(cluster, workload)
+    if not _may_read_logs(request, found):
+        raise Forbidden("Only its owner or an admin may read a workload's log.")
+    text = "".join(found.log_chunks.order_by("position").values_list("text", flat=True))
+    return download(text.encode(), workload, "log")
+
+
+@require_POST
+def cancel(request: HttpRequest, cluster: str, workload: str) -> HttpResponse:
+    cancelled = queue.cancel(find_workload(cluster, workload), actor=person(request))
+    ended = cancelled.state in ENDED_STATES
+    messages.success(request, f"{workload} is cancelled." if ended else f"{workload} has been told to stop.")
+    return redirect("workload", cluster=cluster, workload=workload)

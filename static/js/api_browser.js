@@ -1,0 +1,24 @@
+(() => {
+  const element = document.getElementById("api-browser");
+  const dark = matchMedia("(prefers-color-scheme: dark)");
+
+  function followTheme() {
+    const root = document.documentElement;
+    root.classList.toggle("dark-mode", root.dataset.theme ? root.dataset.theme === "dark" : dark.matches);
+  }
+  followTheme();
+  document.addEventListener("themechange", followTheme);
+  dark.addEventListener("change", followTheme);
+
+  SwaggerUIBundle({
+    domNode: element,
+    url: element.dataset.schema,
+    validatorUrl: null,
+    deepLinking: false,
+    defaultModelsExpandDepth: -1,
+    requestInterceptor(request) {
+      request.headers["X-CSRFToken"] = element.dataset.csrf;
+      return request;
+    },
+  });
+})();

@@ -1,0 +1,76 @@
+import pytest
+from playwright.sync_api import expect
+
+from accounting.models import Run
+from common.clock import HOUR
+from scheduler.models import Workload
+from scheduler.services.queue import enqueue
+from scheduler.submissions.logs import append_log
+from tests.support.lab import make_user, node_at, signed_in
+from tests.support.live import ANA, DEV, EPOCH
+
+
+def own_workload(backend):
+    backend.report()
+    launch = {"command": "python secret.py"}
+    workload = enqueue(
+        backend.cluster, user="ana", account=node_at(ANA), account_path=ANA, gpus=8, launch=launch
+    )
+    append_log(workload, host="n1", run=0, offset=0, size=12, text="loss <b>0.3\n")
+    return workload
+
+
+@pytest.mark.browser
+def test_a_researcher_reads_why_a_workload_was_preempted_as_it_was_decided(browser, contest):
+    stop = contest.step()[0]["reason"]
+    contest.settle()
+    contest.wait(HOUR // 2).report()  # the ratios move on; the page must not
+    page = browser.open("/workloads/", make_user("ana"), zone="Asia/Tokyo")
+    page.get_by_role("link", name="old").click()
+    story = page.locator("section", has_text="Why it was preempted")
+    expect(story).to_contain_text("3 Mar, 05:00")
+    expect(story).to_contain_text("Decided at level 1 of the tree")
+    expect(story.locator(".ratios b")).to_have_text([f"{stop['ratio']:.0%}", f"{stop['other_ratio']:.0%}"])
+    browser.check(page)
+    page.get_by_role("link", name="Ask for a refund").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("refund")
+
+
+@pytest.mark.browser
+def test_a_researcher_reads_when_a_large_workload_starts_by(browser, backend):
+    backend.running("busy", ANA, {"n1": 8, "n2": 8}, min_runtime=2 * HOUR).queue("team/large", DEV, 16).step()
+    page = browser.open("/clusters/h100/workloads/team/large/", make_user("dev"), phone=True, dark=True)
+    expect(page.locator("section", has_text="Why it waits")).to_contain_text("Starts by2 Mar, 02:0")
+
+
+@pytest.mark.browser
+def test_a_researcher_reads_the_log_and_cancels(browser, backend):
+    workload = own_workload(backend)
+    page = browser.open(f"/clusters/h100/workloads/{workload.key}/", make_user("ana"))
+    expect(page.get_by_label("The end of the log")).to_have_text("loss <b>0.3")
+    page.get_by_role("button", name="Cancel this workload").click()
+    expect(page.get_by_role("status")).to_have_text(f"{workload.key} is cancelled.")
+    assert Workload.objects.get().state == "cancelled"
+
+
+def test_the_command_and_log_are_the_owners_alone(backend):
+    url = f"/clusters/h100/workloads/{own_workload(backend).key}/"
+    seen = {
+        name: [word in signed_in(name).get(url).text for word in ("secret.py", "loss")]
+        for name in ("ana", "ben")
+    }
+    assert seen == {"ana": [True, True], "ben": [False, False]}
+
+
+def test_imported_history_has_a_page_too(backend):
+    Run.objects.create(
+        cluster=backend.cluster,
+        workload="4711",
+        gpus=8,
+        started=EPOCH - HOUR,
+        ended=EPOCH,
+        outcome="failed",
+        source="x",
+    )
+    assert "8 GPU-hours" in signed_in("ana").get("/clusters/h100/workloads/4711/").text
+    assert signed_in("ana").get("/clusters/h100/workloads/4712/").status_code == 404
