@@ -19,13 +19,13 @@ from accounting.models import Correction, Ledger, LedgerDay
 from accounting.owed import CLUSTER, Usage, tally_hours
 from accounting.record import first_on_record, read_record, read_timeline
 from budgets.models import Cluster
+from common.batches import batches
 from common.clock import DAY, WEEK, floor_hour
 
 # One run misdated to 1970 must not cost a page for every node and day since. Older time is still
 # counted, from the record, whenever someone asks for it.
 LONGEST_REACH = 5 * 366 * DAY
 COLUMNS = ("day", "node_id", "hours", *Usage._fields)
-BATCH = 5000
 
 Page = tuple[Any, ...]  # in the order of COLUMNS
 _write_hours = json.JSONEncoder(separators=(",", ":")).encode
@@ -107,9 +107,8 @@ def _take_in_corrections(cluster: Cluster, now: int) -> Ledger:
     with transaction.atomic():
         unchanged = Ledger.objects.filter(pk=ledger.pk, revision=ledger.revision)
         if taken := unchanged.update(revision=F("revision") + 1, **reach):
-            ids = list(corrections)
-            for offset in range(0, len(ids), BATCH):
-                Correction.objects.filter(pk__in=ids[offset : offset + BATCH]).delete()
+            for ids in batches(corrections):
+                Correction.objects.filter(pk__in=ids).delete()
             ledger.refresh_from_db()
             LedgerDay.objects.filter(cluster=cluster, day__lt=ledger.first_day).delete()
     return ledger if taken else _take_in_corrections(cluster, now)

@@ -17,6 +17,7 @@ from accounting.models import FOREVER, CapacityChange, Correction, DemandSpan, R
 from accounting.record import Row
 from accounting.services.ledger import settle
 from budgets.models import Cluster
+from common.batches import batches
 
 __all__ = [
     "add_imported",
@@ -29,7 +30,6 @@ __all__ = [
     "settle",
 ]
 
-BATCH = 5000
 DEMAND_COLUMNS = ("workload", "account_id", "gpus", "started", "ended", "source")
 RUN_COLUMNS = (
     *DEMAND_COLUMNS,
@@ -70,9 +70,8 @@ def give_way(cluster: Cluster, model: type[Row], reported: Sequence[Row]) -> Non
     covered: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for row in reported:
         covered[row.workload].append((row.started, _until(row)))
-    keys = list(covered)
-    for offset in range(0, len(keys), BATCH):
-        same = model.objects.filter(cluster=cluster, workload__in=keys[offset : offset + BATCH])
+    for keys in batches(covered):
+        same = model.objects.filter(cluster=cluster, workload__in=keys)
         cut, left = [], []
         for row in same.exclude(source=""):
             pieces = _uncovered(row.started, row.until, covered[row.workload])
@@ -107,8 +106,8 @@ def forget_source(cluster: Cluster, source: str) -> None:
         ids = sorted(rows.values_list("pk", flat=True).iterator())
         if ids:
             reopen(cluster, 0)
-        for offset in range(0, len(ids), BATCH):
-            model.objects.filter(pk__in=ids[offset : offset + BATCH]).only("pk").delete()
+        for batch in batches(ids):
+            model.objects.filter(pk__in=batch).only("pk").delete()
 
 
 def reopen(cluster: Cluster, since: int) -> None:
@@ -135,8 +134,8 @@ def _save(cluster: Cluster, model: type[Row], new: Sequence[Row], changed: Seque
 
 def _changes(model: type[Row], changed: Sequence[Row]) -> Iterator[int]:
     """The first moment at which each changed row differs from its saved self in what is counted."""
-    for offset in range(0, len(changed), BATCH):
-        rows = {row.pk: row for row in changed[offset : offset + BATCH]}
+    for batch in batches(changed):
+        rows = {row.pk: row for row in batch}
         saved = model.objects.filter(pk__in=rows).values_list("pk", "started", "until", *_CHARGED[model])
         for pk, started, until, *terms in saved:
             row = rows[pk]

@@ -11,10 +11,10 @@ from budgets.models import Cluster
 from budgets.timeline import budget_at
 from budgets.tree import Budget
 from common import clock
+from common.batches import batches
 from scheduler.models import Workload
 from scheduler.simulation.trace import TraceWorkload
 
-BATCH = 5000
 CONTRACT = ("min_runtime", "resumable", "priority", "min_gpus", "interactive", "gpus_per_host")
 
 
@@ -50,9 +50,8 @@ def trace_from_history(cluster: Cluster, start: int, end: int) -> list[TraceWork
     """
     lives = _read_lives(cluster, start, end)
     budget = budget_at(cluster, clock.now())
-    keys, ordered = list(lives), []
-    for offset in range(0, len(keys), BATCH):
-        batch = keys[offset : offset + BATCH]
+    ordered = []
+    for batch in batches(list(lives)):
         rows = Workload.objects.filter(cluster=cluster, key__in=batch).values("key", "submitted", *CONTRACT)
         kept = {row["key"]: row for row in rows}
         for key in batch:

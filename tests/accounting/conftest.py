@@ -13,7 +13,16 @@ def busy_lab(db, time_machine):
     time_machine.move_to(NOW, tick=False)
     cluster = lab(managers={"language": ["mona"]})
     ran(cluster, ANA, 50, MIDNIGHT, MIDNIGHT + 4 * DAY, workload="train")
-    ran(cluster, CLEO, 10, MIDNIGHT + DAY, MIDNIGHT + 2 * DAY, queued=MIDNIGHT, workload="score", utilisation=0.1)
+    ran(
+        cluster,
+        CLEO,
+        10,
+        MIDNIGHT + DAY,
+        MIDNIGHT + 2 * DAY,
+        queued=MIDNIGHT,
+        workload="score",
+        utilisation=0.1,
+    )
     ran(cluster, DEV, 2, NOW - 10 * HOUR, None, workload="render", utilisation=0.9)
     ran(cluster, DEV, 4, MIDNIGHT, MIDNIGHT + 5 * HOUR, funded=False, workload="spare")
     ran(cluster, "nowhere/zed", 1, MIDNIGHT, MIDNIGHT + 3 * HOUR, funded=False, workload="stray")

@@ -52,12 +52,20 @@ def test_a_first_budget_reaches_back_over_hours_that_were_settled(django_capture
 def test_a_running_loan_counts_as_if_it_had_stood_for_the_whole_window(time_machine):
     cluster, now = lab(), MIDNIGHT + 10 * DAY
     time_machine.move_to(now - HOUR, tick=False)
-    lend(cluster, node_id("language"), node_id("vision"), Fraction(10), ends=now + DAY, actor=None, reason="paper")
+    lend(
+        cluster,
+        node_id("language"),
+        node_id("vision"),
+        Fraction(10),
+        ends=now + DAY,
+        actor=None,
+        reason="paper",
+    )
     usage = window_usage(cluster, now)
     counted = {path: usage[node_id(path)] for path in ("language", "vision", "vision/video/dev")}
-    assert {path: (each.allocated + each.loan_credit) / WEEK for path, each in counted.items()} == dict.fromkeys(
-        counted, 50
-    )
+    assert {
+        path: (each.allocated + each.loan_credit) / WEEK for path, each in counted.items()
+    } == dict.fromkeys(counted, 50)
     assert counted["vision"].allocated == 40 * WEEK + 10 * HOUR
     assert window_usage(cluster, now + DAY)[node_id("vision")].loan_credit == 0
 

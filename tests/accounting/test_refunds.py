@@ -26,7 +26,10 @@ def decide(action, user=None, **body):
 
 
 def hours_delivered(cluster, path=ANA):
-    assert window_usage(cluster, NOW)[node_id(path)].delivered == usage_of(cluster, path, MIDNIGHT, NOW).delivered
+    assert (
+        window_usage(cluster, NOW)[node_id(path)].delivered
+        == usage_of(cluster, path, MIDNIGHT, NOW).delivered
+    )
     return usage_of(cluster, path, MIDNIGHT, NOW).delivered / HOUR
 
 

@@ -113,5 +113,9 @@ def test_runs_are_listed_by_subtree_kind_and_period(busy_lab, query, workloads):
 
 
 def test_it_is_for_people_and_for_clusters_that_exist(busy_lab, client):
-    replies = client.get(USAGE), backend_api(busy_lab).get(USAGE), api_as("zoe").get(USAGE.replace("h100", "x"))
+    replies = (
+        client.get(USAGE),
+        backend_api(busy_lab).get(USAGE),
+        api_as("zoe").get(USAGE.replace("h100", "x")),
+    )
     assert [reply.status_code for reply in replies] == [401, 403, 404]

@@ -57,7 +57,12 @@ def test_a_period_is_read_in_the_readers_zone_and_days_follow_their_midnight(bus
 
 @pytest.mark.parametrize(
     "query",
-    [{"from": "soon"}, {"from": "2026-02-20", "to": "2026-02-19"}, {"from": "0001-01-01"}, {"to": "9999-12-31"}],
+    [
+        {"from": "soon"},
+        {"from": "2026-02-20", "to": "2026-02-19"},
+        {"from": "0001-01-01"},
+        {"to": "9999-12-31"},
+    ],
 )
 def test_a_wrong_period_keeps_what_was_typed_and_says_why(busy_lab, query):
     page = signed_in("zoe").get(USAGE, query).text
@@ -97,13 +102,25 @@ def test_the_fragment_beside_a_request_gives_use_and_unmet_demand(busy_lab):
 
 
 def test_what_is_not_there_is_not_found(busy_lab):
-    urls = (f"{USAGE}{10**30}/", f"{USAGE}0/", f"{USAGE}?download=x", "/clusters/x/usage/", f"/refunds/{10**30}/")
+    urls = (
+        f"{USAGE}{10**30}/",
+        f"{USAGE}0/",
+        f"{USAGE}?download=x",
+        "/clusters/x/usage/",
+        f"/refunds/{10**30}/",
+    )
     assert {signed_in("zoe").get(url).status_code for url in urls} == {404}
 
 
 def test_queries_grow_neither_with_nodes_nor_with_history(busy_lab):
     client = signed_in("ana")
-    urls = (f"{USAGE}?hours=2160", f"{USAGE}{node_id(ANA)}/", f"{USAGE}runs/", "/me/allocations/", "/refunds/")
+    urls = (
+        f"{USAGE}?hours=2160",
+        f"{USAGE}{node_id(ANA)}/",
+        f"{USAGE}runs/",
+        "/me/allocations/",
+        "/refunds/",
+    )
 
     def queries(url):
         client.get(url)

@@ -1,0 +1,79 @@
+"""The replay, as a fragment of the page that previews a change of shares."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.views.decorators.http import require_POST, require_safe
+
+from accounting.amounts import to_hours
+from budgets.colours import team_tones
+from budgets.models import Cluster
+from budgets.proposals import read_proposal
+from budgets.timeline import budget_at
+from common.api import LATEST_MOMENT
+from common.errors import Forbidden, Refused
+from common.tables.downloads import csv_download
+from common.views import person
+from scheduler.previews.comparison import Comparison, NodeComparison
+from scheduler.previews.models import Replay
+from scheduler.previews.services import current, start_replay
+
+
+class StartForm(forms.Form):
+    shares = forms.CharField()
+    at = forms.IntegerField(required=False, min_value=0, max_value=LATEST_MOMENT)
+
+
+@require_POST
+def start(request: HttpRequest, cluster: str) -> HttpResponse:
+    found, form = get_object_or_404(Cluster, name=cluster), StartForm(request.POST)
+    try:
+        if not form.is_valid():
+            raise Refused("The proposed shares can't be read.")
+        shares = read_proposal(found, form.cleaned_data["shares"])
+        replay = start_replay(found, shares, actor=person(request), at=form.cleaned_data["at"])
+    except Forbidden:
+        raise
+    except Refused as refusal:
+        return render(request, "previews/replay.html", {"error": refusal.message})
+    return _fragment(request, current(replay))
+
+
+@require_safe
+def show(request: HttpRequest, cluster: str, replay: int) -> HttpResponse:
+    found = current(get_object_or_404(Replay, cluster__name=cluster, pk=replay))
+    if "download" in request.GET and found.result:
+        return _download(found.cluster, found.result)
+    return _fragment(request, found)
+
+
+def _fragment(request: HttpRequest, replay: Replay) -> HttpResponse:
+    context: dict[str, Any] = {"replay": replay, "error": replay.error}
+    if result := replay.result:
+        tones = team_tones(budget_at(replay.cluster, replay.at), replay.cluster.team_depth)
+        for table in ("nodes", "teams"):
+            context[table] = [
+                {
+                    **row,
+                    "tone": tones[row["id"]],
+                    "gain": row["proposed"]["delivered"] - row["present"]["delivered"],
+                }
+                for row in result[table]
+            ]
+    return render(request, "previews/replay.html", context)
+
+
+def _download(cluster: Cluster, result: Comparison) -> HttpResponse:
+    def cells(row: NodeComparison) -> list[Any]:
+        sides = [
+            [*map(to_hours, (side["allocated"], side["owed"], side["delivered"])), side["wait_p90"]]
+            for side in (row["present"], row["proposed"])
+        ]
+        return [row["path"], to_hours(row["recorded"]), *sides[0], *sides[1]]
+
+    figures = ("allocated", "owed", "delivered", "wait_p90_seconds")
+    header = ["path", "recorded", *(f"{side}_{name}" for side in ("present", "proposed") for name in figures)]
+    rows = {row["id"]: row for row in result["nodes"] + result["teams"]}
+    return csv_download(f"{cluster}-simulated-replay", header, map(cells, rows.values()))

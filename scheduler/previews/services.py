@@ -1,0 +1,106 @@
+"""Starting a replay, and running it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from celery import shared_task
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from accounting.usage import usage_between
+from budgets.models import Cluster
+from budgets.proposals import effects_of, read_proposal, write_proposal
+from budgets.rights import Rights
+from budgets.timeline import Shares, timeline_of
+from common import clock
+from common.background import run_later
+from common.errors import Refused
+from scheduler.previews.comparison import Comparison, compare
+from scheduler.previews.models import Replay
+from scheduler.previews.scene import scene_of
+from scheduler.simulation.simulator import simulate
+
+State = Replay.State
+PROGRESS_STEP = 0.02
+
+
+class _NoLongerWanted(Exception):
+    pass
+
+
+@transaction.atomic
+def start_replay(cluster: Cluster, shares: Shares, *, actor: User, at: int | None = None) -> Replay:
+    """For whoever could save these shares. It ends their earlier replay, so nobody fills the workers."""
+    if not shares:
+        raise Refused("Give at least one share.", field="shares")
+    rights, now = Rights(actor), clock.now()
+    for node_id in shares:
+        rights.require(rights.accounts[node_id].parent_id)
+    at = now if at is None else max(at, now)
+    effects_of(cluster, shares, at)  # refuses shares that could not be saved
+    Replay.objects.filter(touched_at__lt=now - clock.DAY).delete()
+    earlier = Replay.objects.filter(author=actor, state=State.RUNNING)
+    earlier.update(state=State.FAILED, error="A newer replay took its place.")
+    replay = Replay.objects.create(
+        cluster=cluster,
+        author=actor,
+        shares=write_proposal(shares),
+        at=at,
+        start=now - clock.WEEK,
+        end=now,
+        touched_at=now,
+    )
+    run_later(run_replay, replay.pk)
+    return replay
+
+
+def current(replay: Replay) -> Replay:
+    """As it stands, with one whose process has gone marked as failed."""
+    if replay.is_lost:
+        _save(replay, state=State.FAILED, error="The replay stopped answering. Is a worker running?")
+    replay.refresh_from_db()
+    return replay
+
+
+@shared_task
+def run_replay(replay_id: int) -> None:
+    replay = Replay.objects.select_related("cluster").filter(pk=replay_id, state=State.RUNNING).first()
+    if replay is None:
+        return
+    try:
+        _save(replay, state=State.DONE, progress=1, result=_play(replay))
+    except _NoLongerWanted:
+        pass
+    except Refused as refusal:
+        _save(replay, state=State.FAILED, error=refusal.message)
+    except Exception:
+        _save(replay, state=State.FAILED, error="The replay failed. The service's log has the cause.")
+        raise
+
+
+def _play(replay: Replay) -> Comparison:
+    cluster, timeline = replay.cluster, timeline_of(replay.cluster)
+    shares = read_proposal(cluster, replay.shares)
+    trace, options = scene_of(cluster, replay.start, replay.end)
+    if not trace:
+        raise Refused(f"Nothing ran or waited on {cluster} in the last week, so there is nothing to replay.")
+    # The present shares are simulated too: against the record, the simulator's own habits would look like
+    # effects of the change.
+    present = simulate(timeline.at(replay.at), trace, options, _reporter(replay, 0))
+    proposed = simulate(timeline.proposed(replay.at, shares), trace, options, _reporter(replay, 0.5))
+    return compare(present, proposed, usage_between(cluster, replay.start, replay.end), shares)
+
+
+def _reporter(replay: Replay, before: float) -> Callable[[float], None]:
+    def report(part: float) -> None:
+        if before + part / 2 >= replay.progress + PROGRESS_STEP or clock.now() > replay.touched_at + 5:
+            replay.progress, replay.touched_at = before + part / 2, clock.now()
+            if not _save(replay, progress=replay.progress):
+                raise _NoLongerWanted
+
+    return report
+
+
+def _save(replay: Replay, **fields: Any) -> bool:
+    still_running = Replay.objects.filter(pk=replay.pk, state=State.RUNNING)
+    return bool(still_running.update(touched_at=clock.now(), **fields))
