@@ -4,7 +4,7 @@ from imports.api import exports as export_api
 from imports.api import imports as import_api
 from imports.views import exports, imports
 
-IMPORT = "clusters/<cluster>/imports/<int:pk>/"
+IMPORT = "clusters/<str:cluster>/imports/<int:pk>/"
 
 pages = [
     path("import/", imports.import_page, name="import"),
@@ -14,13 +14,13 @@ pages = [
     path(f"{IMPORT}undo/", imports.undo, name="import-undo"),
     path(f"{IMPORT}discard/", imports.discard, name="import-discard"),
     path(f"{IMPORT}skipped.csv", imports.skipped, name="import-skipped"),
-    path("clusters/<cluster>/export/", exports.export_page, name="export"),
+    path("clusters/<str:cluster>/export/", exports.export_page, name="export"),
 ]
 api = [
-    path("clusters/<cluster>/imports/", import_api.Imports.as_view(), name="imports"),
+    path("clusters/<str:cluster>/imports/", import_api.Imports.as_view(), name="imports"),
     path(IMPORT, import_api.OneImport.as_view(), name="import"),
     path(f"{IMPORT}apply/", import_api.ApplyImport.as_view(), name="import-apply"),
     path(f"{IMPORT}undo/", import_api.UndoImport.as_view(), name="import-undo"),
     path(f"{IMPORT}skipped/", import_api.SkippedLinesOfImport.as_view(), name="import-skipped"),
-    path("clusters/<cluster>/export/<name>", export_api.Export.as_view(), name="export"),
+    path("clusters/<str:cluster>/export/<name>", export_api.Export.as_view(), name="export"),
 ]

@@ -30,13 +30,16 @@ def _account_names(budget: Budget) -> dict[int | None, str]:
     nodes = [node for node in budget if not node.archived and node.kind != PERSON]
     uses = Counter(["root", *(node.name.lower() for node in nodes)])
     names: dict[int | None, str] = {None: "root"}
+    top = {"root"}
     for node in nodes:
         name = node.name
-        if uses[name.lower()] > 1:
+        if uses[name.lower()] > 1 and (node.parent_id or name.lower() in top):
             name = node.path.replace("/", "-")
             while uses[name.lower()]:
                 name += "-"
             uses[name.lower()] += 1
+        if node.parent_id is None:
+            top.add(name.lower())
         names[node.id] = name
     return names
 

@@ -33,6 +33,7 @@ _LOOKS = {
     "elapsedraw": r"\d+",
     "elapsed": r"[-\d:.]+|INVALID",
     "exitcode": r"(\d+:\d+)?",
+    "nodelist": r"([^\[\]]|\[[^\[\]]*\])*",
     "nnodes": r"[\d.]*K?",
 }
 _LONGEST_ROW = 20  # lines
@@ -74,7 +75,8 @@ class RowCutter:
     def rows(self, source: Source) -> Iterator[tuple[int, list[str]]]:
         """Each job's row with its first line's number. Cells may still have spaces around them."""
         shape, split, width, id_column = self.shape, self._split, self.width, self._id
-        sample = [split(line) for line in source.first_lines(100)[max(shape.header_line - 1, 0) :] if line]
+        first = source.first_lines(shape.header_line or 100)
+        sample = [split(line) for line in (first[-1:] if shape.header_line else first) if line]
         self._trailing = (
             sum(len(cells) > width and not cells[-1].strip() for cells in sample) > len(sample) / 2
         )
