@@ -24,7 +24,7 @@ from scheduler.simulation.trace import TraceWorkload
 
 # A command submitted over REST is never run here; its workload only holds GPUs for this long.
 SUBMITTED_DURATION_SECONDS = 120
-FINISH, CANCEL, JOIN = range(3)  # what happens at one moment happens in this order
+FINISH, CANCEL, SUBMIT, RELEASE = range(4)  # what happens at one moment happens in this order
 
 
 @dataclass(slots=True)
@@ -32,7 +32,7 @@ class Job:
     asked: TraceWorkload
     position: int
     work_left: int  # GPU-seconds
-    shown: Workload | None = None  # from when it joins the queue
+    shown: Workload | None = None  # from when it is submitted
     has_run: bool = False
     finishes_at: int | None = None
 
@@ -58,10 +58,11 @@ class TraceCluster(Backend):
         self._positions = count()
         for asked in trace:
             job = self._add(asked)
+            self._expect(origin + asked.submitted, SUBMIT, job)
             if asked.after:
                 self._followers[asked.after].append(job)
             else:
-                self._expect(origin + asked.submitted, JOIN, job)
+                self._expect(origin + asked.submitted, RELEASE, job)
 
     def observe(self) -> Observation:
         self.catch_up(clock.now())
@@ -79,7 +80,9 @@ class TraceCluster(Backend):
             asked = TraceWorkload(
                 decision.workload, now - self._origin, spec["account"], spec["gpus"], SUBMITTED_DURATION_SECONDS
             )
-            self._join(self._add(asked), now)
+            job = self._add(asked)
+            self._submit(job, now)
+            self._release(job, now)
         self.begin(decision.workload, decision.hosts, now)
 
     def stop(self, decision: Decision) -> None:
@@ -106,14 +109,14 @@ class TraceCluster(Backend):
         while self._events and self._events[0][0] <= now:
             moment, kind, _, key = heapq.heappop(self._events)
             job = self._jobs[key]
-            if kind == JOIN:
-                self._join(job, moment)
+            if kind == SUBMIT:
+                self._submit(job, moment)
+            elif kind == RELEASE:
+                self._release(job, moment)
             elif kind == FINISH and job.finishes_at == moment:
                 self.end(key, "finished", moment)
-            elif kind == CANCEL and job.shown and job.shown.live_run:
-                self.end(key, "cancelled", moment)
-            elif kind == CANCEL and job.shown and job.shown.state == "queued":
-                self._leave(job, "cancelled", moment)
+            elif kind == CANCEL:
+                self._cancel(job, moment)
 
     def begin(self, key: str, hosts: Mapping[str, int], moment: int) -> None:
         job = self._jobs[key]
@@ -147,18 +150,18 @@ class TraceCluster(Backend):
     def _expect(self, moment: int, kind: int, job: Job) -> None:
         heapq.heappush(self._events, (moment, kind, job.position, job.asked.id))
 
-    def _join(self, job: Job, moment: int) -> None:
+    def _submit(self, job: Job, moment: int) -> None:
         asked = job.asked
         if asked.cancelled is not None:
             if self._origin + asked.cancelled <= moment:
-                return  # neither it nor those after it ever exist
+                return
             self._expect(self._origin + asked.cancelled, CANCEL, job)
         job.shown = Workload(
             id=asked.id,
             user=asked.account.rpartition("/")[2],
             account=asked.account,
             gpus=asked.gpus,
-            state="queued",
+            state="held",
             submitted=moment,
             min_runtime=asked.min_runtime,
             resumable=asked.resumable,
@@ -170,11 +173,24 @@ class TraceCluster(Backend):
         )
         self._visible[asked.id] = job
 
+    def _release(self, job: Job, moment: int) -> None:
+        if job.shown:
+            job.shown.state, job.shown.eligible = "queued", moment
+
+    def _cancel(self, job: Job, moment: int) -> None:
+        assert job.shown
+        if job.shown.live_run:
+            self.end(job.asked.id, "cancelled", moment)
+        elif job.shown.state == "queued":
+            self._leave(job, "cancelled", moment)
+        elif job.shown.state == "held":
+            job.shown = None  # neither it nor those after it ever join the queue
+
     def _leave(self, job: Job, state: WorkloadState, moment: int) -> None:
         assert job.shown
         job.shown.state, job.shown.ended = state, moment
         for follower in self._followers.pop(job.asked.id, ()):
-            self._expect(max(moment, self._origin + follower.asked.submitted), JOIN, follower)
+            self._expect(max(moment, self._origin + follower.asked.submitted), RELEASE, follower)
 
     def _mark(self, decision: Decision, state: HostState) -> None:
         for name in decision.hosts:

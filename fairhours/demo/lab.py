@@ -1,0 +1,76 @@
+"""What the demo plays: a generated lab, or the user's own budget and trace."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from random import Random
+
+from budgets.files import read_budget
+from budgets.tree import Budget, BudgetRow
+from common.clock import DAY, MINUTE
+from common.errors import Refused
+from fairhours.cli.simulate import read_inputs
+from scheduler.simulation.generator import generate_lab
+from scheduler.simulation.trace import TraceWorkload
+
+GENERATED_GPUS = 128
+GENERATED_PEOPLE = 40
+LIVE_DAYS = 7
+SEED = 1
+
+
+@dataclass(frozen=True)
+class Lab:
+    rows: list[BudgetRow]
+    trace: list[TraceWorkload]
+    gpus: int
+    utilisation: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget.from_rows(self.rows)
+
+
+def read_lab(budget_file: Path | None, trace_file: Path | None, gpus: int | None) -> Lab:
+    if not (budget_file and trace_file and gpus):
+        raise Refused("To play your own files, give --budget, --trace and --gpus together.")
+    budget, trace = read_inputs(budget_file, trace_file)
+    if not budget.leaves():
+        raise Refused(f"{budget_file} has no nodes.")
+    return Lab(read_budget(budget_file.read_bytes()).rows, trace, gpus)
+
+
+def invent_lab(gpus: int | None, history_seconds: int) -> Lab:
+    gpus = gpus or GENERATED_GPUS
+    rows, trace = generate_lab(
+        gpus=gpus,
+        days=history_seconds // DAY + LIVE_DAYS,
+        seed=SEED,
+        people=max(GENERATED_PEOPLE, gpus // 7),
+        elastic=True,
+        interactive=True,
+    )
+    random = Random(SEED)
+    trace += _quick_jobs(trace, history_seconds, random)
+    # Now and then someone leaves GPUs idle, so that the pages about that have something to show.
+    utilisation = {
+        workload.id: random.uniform(0, 0.15) if random.random() < 0.03 else random.uniform(0.6, 0.98)
+        for workload in trace
+    }
+    return Lab(rows, trace, gpus, utilisation)
+
+
+def _quick_jobs(trace: list[TraceWorkload], since: int, random: Random) -> list[TraceWorkload]:
+    """A lab this small has one arrival in several minutes. A visitor should see the queue move."""
+    accounts = sorted({workload.account for workload in trace})
+    quick = TraceWorkload("", 0, "", gpus=1, duration=0, min_runtime=5 * MINUTE, kind="debug")
+    return [
+        replace(
+            quick,
+            id=f"quick-{number}",
+            submitted=submitted,
+            account=random.choice(accounts),
+            duration=random.randint(30, 150),
+            cancelled=submitted + 10 * MINUTE,
+        )
+        for number, submitted in enumerate(range(since, since + DAY // 4, 25), 1)
+    ]

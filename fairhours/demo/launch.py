@@ -1,0 +1,82 @@
+"""Builds the demo, then serves it while its simulated cluster goes on in a process of its own."""
+
+import atexit
+import os
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import typer
+
+from common import clock
+from fairhours.agents.loop import Agent
+from fairhours.agents.state import State
+from fairhours.cli.simulate import simulate_with_progress
+from fairhours.client import Client
+from fairhours.demo.cluster import TraceCluster
+from fairhours.demo.lab import invent_lab, read_lab
+from fairhours.startup import start_django
+from scheduler.simulation.options import Options
+
+
+def launch(*, port: int, budget_file: Path | None, trace_file: Path | None, gpus: int | None, days: float) -> None:
+    # On a whole hour, since owed time goes by clock hours and a trace's hours count from its time 0.
+    now = clock.now()
+    origin = clock.floor_hour(now - round(days * clock.DAY))
+    own_files = budget_file or trace_file
+    lab = read_lab(budget_file, trace_file, gpus) if own_files else invent_lab(gpus, now - origin)
+    options = Options(gpus=lab.gpus, until=max(1, now - origin))
+    scratch = _scratch_folder()
+    if not os.environ.get("FAIRHOURS_DATA"):
+        os.environ["FAIRHOURS_DATA"] = str(scratch)
+    start_django()
+    from django.conf import settings
+    from django.db import connection
+
+    from budgets.services.tokens import issue_token
+    from fairhours import server
+    from fairhours.demo import history, people
+
+    listener = server.listen("127.0.0.1", port)
+    people.make_room()
+    simulation = simulate_with_progress(lab.budget, lab.trace, options, f"Simulating {days:g} days")
+    backend = history.play_history(simulation, lab.trace, origin, lab.utilisation)
+    typer.echo("Recording them", err=True)
+    cluster, settings.DEMO_USERS = people.set_up(lab)
+    history.record_history(cluster, backend.observe())
+    people.leave_a_request(cluster, settings.DEMO_USERS["researcher"])
+    settings.DEMO = True
+    url, token = f"http://127.0.0.1:{port}", issue_token(cluster, "simulated cluster", actor=None)[1]
+
+    connection.close()
+    if os.fork() == 0:
+        listener.close()
+        _run_backend(backend, Client(url, token), State(scratch / "agent"), cluster.name, history.AGENT)
+    lines = [
+        f"The history is simulated, and begins at {clock.to_rfc3339(origin)}.",
+        *["Ticks go through Redis: run `fairhours worker` and `fairhours beat` too."] * bool(settings.REDIS_URL),
+        f"The demo is at {url}/ (Ctrl-C ends it).",
+    ]
+    server.serve(listener, processes=1, when_ready=lambda: typer.echo("\n".join(lines)))
+
+
+def _scratch_folder() -> Path:
+    """Removed when this process ends, but not when one that it has forked does."""
+    folder, owner = Path(tempfile.mkdtemp(prefix="fairhours-demo-")), os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    return folder
+
+
+def _run_backend(backend: TraceCluster, client: Client, state: State, cluster: str, name: str) -> None:
+    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+    Agent(backend, client, state, cluster=cluster, name=name).run()
+    raise SystemExit
+
+
+def _end_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,87 @@
+"""One trace, through the simulator and through REST, the database and the tick."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from accounting.models import Run
+from accounting.services.record import settle
+from accounting.usage import usage_between
+from budgets.timeline import budget_at
+from budgets.tree import Budget, BudgetRow
+from common.clock import HOUR, MINUTE
+from fairhours.agents import wire
+from fairhours.demo.history import empty_cluster
+from scheduler.engine import Code, Settings
+from scheduler.simulation.options import Options
+from scheduler.simulation.simulator import simulate
+from scheduler.simulation.trace import TraceWorkload
+from tests.support.lab import LAB
+from tests.support.live import EPOCH
+
+TICK, END, WINDOW = 10 * MINUTE, 14 * HOUR, 3 * HOUR
+PEOPLE = [path for path in LAB if path.count("/") == 2]
+
+
+def busy_trace(seed):
+    """Gangs, debug work, chains, cancellations, elastic and unallocated work, well over capacity."""
+    random, trace = Random(seed), []
+    for number, submitted in enumerate(sorted(random.randrange(END) for _ in range(70))):
+        gpus = random.choice([1, 2, 4, 4, 8, 8, 12, 16, 24])
+        workload = TraceWorkload(
+            id=f"j{number}",
+            submitted=submitted,
+            account=random.choice(PEOPLE),
+            gpus=gpus,
+            duration=random.randrange(5 * MINUTE, 4 * HOUR),
+            min_runtime=random.choice([0, 10 * MINUTE, HOUR, 2 * HOUR]),
+            resumable=random.random() < 0.8,
+            priority=random.choice([0, 0, 1]),
+            after=f"j{number - 1}" if number and random.random() < 0.15 else None,
+            cancelled=submitted + random.randrange(6 * HOUR) if random.random() < 0.3 else None,
+        )
+        trace.append(replace(workload, min_gpus=2) if gpus == 8 and random.random() < 0.4 else workload)
+    return trace
+
+
+def play_live(site, trace, options):
+    cluster = empty_cluster(trace, options, EPOCH)
+    for moment in range(0, END + 1, TICK):
+        site.wait(moment - site.elapsed)
+        while True:
+            seen = cluster.observe()
+            site.hosts = {host.name: wire.host_json(host) for host in seen.hosts}
+            site.workloads = {each.id: wire.workload_json(each) for each in seen.workloads}
+            if moment == END:
+                return site.report()
+            if not (decisions := site.step()):
+                break
+            for decision in map(wire.read_decision, decisions):
+                getattr(cluster, decision.action)(decision)
+        settle(site.cluster, EPOCH + moment)
+    return None
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_live_path_gives_the_simulators_runs_and_ledger(backend, seed):
+    trace = busy_trace(seed)
+    budget = Budget.from_rows(BudgetRow(path, share) for path, share in LAB.items())
+    options = Options(gpus=32, until=END, tick=TICK, start_delay=0, settings=Settings(window_seconds=WINDOW))
+    simulation = simulate(budget, trace, options)
+    assert {Code.OUTRANKS, Code.DISPLACES_UNALLOCATED} <= {run.started_by for run in simulation.runs}
+
+    site = backend(window_seconds=WINDOW)
+    play_live(site, trace, options)
+
+    live = [
+        (run.started - EPOCH, run.workload, (run.ended or EPOCH + END) - EPOCH, run.hosts, run.outcome or "running")
+        for run in Run.objects.order_by("started", "workload")
+    ]
+    simulated = [(run.start, run.workload, run.end, run.hosts, run.outcome) for run in simulation.runs]
+    assert live == sorted(simulated, key=lambda run: run[:2])
+
+    live_budget = budget_at(site.cluster, EPOCH)
+    for since in range(0, END, HOUR):
+        ledger, expected = usage_between(site.cluster, EPOCH + since, EPOCH + END), simulation.usage(since)
+        assert [ledger[live_budget.find(node.path).id] for node in budget] == [expected[node.id] for node in budget]
