@@ -6,14 +6,14 @@ from scheduler.pages import urls as pages_urls
 pages = [*pages_urls.pages]
 
 api = [
-    path("clusters/<cluster>/report/", backend.ReportView.as_view(), name="report"),
-    path("clusters/<cluster>/ordering/", backend.OrderingView.as_view(), name="ordering"),
-    path("clusters/<cluster>/decisions/", backend.DecisionsView.as_view(), name="decisions"),
-    path("clusters/<cluster>/hosts/", hosts.HostsView.as_view(), name="hosts"),
-    path("clusters/<cluster>/hosts/<host>/", hosts.HostView.as_view(), name="host"),
-    path("clusters/<cluster>/hosts/<host>/drain/", hosts.DrainView.as_view(), name="drain"),
-    path("clusters/<cluster>/workloads/", workloads.WorkloadsView.as_view(), name="workloads"),
+    path("clusters/<str:cluster>/report/", backend.ReportView.as_view(), name="report"),
+    path("clusters/<str:cluster>/ordering/", backend.OrderingView.as_view(), name="ordering"),
+    path("clusters/<str:cluster>/decisions/", backend.DecisionsView.as_view(), name="decisions"),
+    path("clusters/<str:cluster>/hosts/", hosts.HostsView.as_view(), name="hosts"),
+    path("clusters/<str:cluster>/hosts/<str:host>/", hosts.HostView.as_view(), name="host"),
+    path("clusters/<str:cluster>/hosts/<str:host>/drain/", hosts.DrainView.as_view(), name="drain"),
+    path("clusters/<str:cluster>/workloads/", workloads.WorkloadsView.as_view(), name="workloads"),
     # Last of its kind, and a `path`: an id such as Kubernetes' namespace/name holds a slash.
-    path("clusters/<cluster>/workloads/<path:workload>/", workloads.WorkloadView.as_view(), name="workload"),
+    path("clusters/<str:cluster>/workloads/<path:workload>/", workloads.WorkloadView.as_view(), name="workload"),
     *pages_urls.api,
 ]

@@ -115,10 +115,16 @@ def _take_overtaken(intake: WorkloadIntake, report: Report, receipt: Receipt) ->
     with_ends = [each for each in report.workloads if any(run.ended is not None for run in each.runs)]
     for reported, known in _with_known(intake, report, with_ends, receipt):
         workload = known or intake.describe(None, reported)
-        if known is None and reported.state in ENDED_STATES:
+        if reported.state in ENDED_STATES and (known is None or _has_ended_the_same(known, reported)):
             intake.apply(workload, reported)
         else:
             intake.record_ended_runs(workload, reported)
+
+
+def _has_ended_the_same(known: Workload, reported: ReportedWorkload) -> bool:
+    """It has ended here too, and has not run since what the report tells of."""
+    last_told = max(run.started.moment for run in reported.runs)
+    return known.state in ENDED_STATES and not known.is_own and (known.queued_at or 0) <= last_told
 
 
 def _with_known(

@@ -1,5 +1,6 @@
 """A tick plans without a lock. These tests write between its read and its commit."""
 
+from budgets.models import Cluster
 from common import clock
 from scheduler import engine
 from scheduler.tick.run import commit, tick
@@ -10,8 +11,7 @@ from tests.support.live import BEN, DEV, brief
 
 def planned(site):
     site.report()
-    site.cluster.refresh_from_db()
-    snapshot = read_snapshot(site.cluster, clock.now())
+    snapshot = read_snapshot(Cluster.objects.get(), clock.now())
     return snapshot, engine.plan(snapshot.state, snapshot.now, explain=True)
 
 
