@@ -1,21 +1,16 @@
 """What every REST view shares: one shape of error, one kind of time, one kind of page."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
-from django.http import HttpRequest
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import pagination, serializers, views
 from rest_framework.exceptions import ValidationError
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from common import clock
 from common.errors import Refused
-
-if TYPE_CHECKING:
-    from django.contrib.auth.models import User
 
 LATEST_MOMENT = 32_503_680_000  # the year 3000; keeps every time printable in any zone
 
@@ -35,11 +30,6 @@ class MomentField(serializers.Field):
         if not 0 <= moment < LATEST_MOMENT:
             raise ValidationError("Give a time with its zone, such as 2026-03-01T09:00:00Z.")
         return moment
-
-
-def person(request: HttpRequest | Request) -> "User":
-    """The caller, in a view that only signed-in people get past."""
-    return cast("User", request.user)
 
 
 class Pagination(pagination.LimitOffsetPagination):

@@ -66,9 +66,13 @@ class TraceCluster(Backend):
 
     def observe(self) -> Observation:
         self.catch_up(clock.now())
-        shown = [job.shown for job in sorted(self._visible.values(), key=lambda job: job.position) if job.shown]
+        shown = [
+            job.shown for job in sorted(self._visible.values(), key=lambda job: job.position) if job.shown
+        ]
         self._visible = {
-            key: job for key, job in self._visible.items() if job.shown and job.shown.state not in ENDED_STATES
+            key: job
+            for key, job in self._visible.items()
+            if job.shown and job.shown.state not in ENDED_STATES
         }
         return Observation(list(self._hosts.values()), shown)
 
@@ -78,7 +82,11 @@ class TraceCluster(Backend):
         if decision.spec and decision.workload not in self._visible:
             spec = decision.spec
             asked = TraceWorkload(
-                decision.workload, now - self._origin, spec["account"], spec["gpus"], SUBMITTED_DURATION_SECONDS
+                decision.workload,
+                now - self._origin,
+                spec["account"],
+                spec["gpus"],
+                SUBMITTED_DURATION_SECONDS,
             )
             job = self._add(asked)
             self._submit(job, now)

@@ -22,7 +22,9 @@ from fairhours.startup import start_django
 from scheduler.simulation.options import Options
 
 
-def launch(*, port: int, budget_file: Path | None, trace_file: Path | None, gpus: int | None, days: float) -> None:
+def launch(
+    *, port: int, budget_file: Path | None, trace_file: Path | None, gpus: int | None, days: float
+) -> None:
     # On a whole hour, since owed time goes by clock hours and a trace's hours count from its time 0.
     now = clock.now()
     origin = clock.floor_hour(now - round(days * clock.DAY))
@@ -57,7 +59,8 @@ def launch(*, port: int, budget_file: Path | None, trace_file: Path | None, gpus
         _run_backend(backend, Client(url, token), State(scratch / "agent"), cluster.name, history.AGENT)
     lines = [
         f"The history is simulated, and begins at {clock.to_rfc3339(origin)}.",
-        *["Ticks go through Redis: run `fairhours worker` and `fairhours beat` too."] * bool(settings.REDIS_URL),
+        *["Ticks go through Redis: run `fairhours worker` and `fairhours beat` too."]
+        * bool(settings.REDIS_URL),
         f"The demo is at {url}/ (Ctrl-C ends it).",
     ]
     server.serve(listener, processes=1, when_ready=lambda: typer.echo("\n".join(lines)))

@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from typing import Any
 
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -11,8 +10,10 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from budgets.authentication import Backend, IsBackendOrAdmin, IsBackendOrPerson
+from budgets.lookups import cluster_named
 from budgets.models import Cluster
 from common import clock
+from common.views import parsed
 from scheduler.api.serializers import DecisionsSerializer, OrderingSerializer, ReceiptSerializer
 from scheduler.api.waiting import LONGEST_WAIT_SECONDS, wait_for_change
 from scheduler.intake.report import take_report
@@ -37,7 +38,7 @@ class ReportView(APIView):
 
     @extend_schema(summary="Report hosts, workloads and runs", request=Report, responses=ReceiptSerializer)
     def post(self, request: Request, cluster: str) -> Response:
-        return Response(asdict(take_report(get_object_or_404(Cluster, name=cluster), request.data)))
+        return Response(asdict(take_report(cluster_named(cluster), request.data)))
 
 
 class PulledView(APIView):
@@ -50,15 +51,12 @@ class PulledView(APIView):
         raise NotImplementedError
 
     def pull(self, request: Request, name: str) -> Response:
-        cluster = get_object_or_404(Cluster, name=name)
-        query = WaitSerializer(data=request.query_params)
-        query.is_valid(raise_exception=True)
+        cluster = cluster_named(name)
+        wait = parsed(WaitSerializer, request.query_params)["wait"]
         status = status_of(cluster)
         known = request.headers.get("If-None-Match", "").removeprefix("W/")
-        if query.validated_data["wait"] and known == self._tag(status):
-            wait_for_change(
-                cluster.pk, self.etag_field, getattr(status, self.etag_field), query.validated_data["wait"]
-            )
+        if wait and known == self._tag(status):
+            wait_for_change(cluster.pk, self.etag_field, getattr(status, self.etag_field), wait)
             status.refresh_from_db()
             cluster.refresh_from_db()
         # Weak, since `tick` and `as_of` move on while the substance stays.

@@ -1,4 +1,4 @@
-from django.shortcuts import get_object_or_404
+from django.http import Http404
 from drf_spectacular.utils import extend_schema
 from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
@@ -6,8 +6,9 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from budgets.authentication import IsAdmin, IsBackendOrPerson
-from budgets.models import Cluster
-from common.api import Pagination, person
+from budgets.lookups import cluster_named
+from common.api import Pagination
+from common.views import parsed, person
 from scheduler.api.serializers import DrainSerializer, HostSerializer
 from scheduler.models import Host
 from scheduler.services.hosts import drain_host, empty_at, forget_host, lift_drain
@@ -20,7 +21,7 @@ class HostsView(GenericAPIView):
 
     @extend_schema(summary="Hosts, by name", responses=HostSerializer(many=True))
     def get(self, request: Request, cluster: str) -> Response:
-        found = get_object_or_404(Cluster, name=cluster)
+        found = cluster_named(cluster)
         page = self.paginate_queryset(found.hosts.order_by("name"))
         hosts = HostSerializer(page, many=True, context={"empty_at": empty_at(found)})
         return self.get_paginated_response(hosts.data)
@@ -40,9 +41,8 @@ class DrainView(APIView):
 
     @extend_schema(summary="Drain a host", request=DrainSerializer, responses=HostSerializer)
     def post(self, request: Request, cluster: str, host: str) -> Response:
-        body = DrainSerializer(data=request.data)
-        body.is_valid(raise_exception=True)
-        return _shown(drain_host(_find(cluster, host), actor=person(request), **body.validated_data))
+        asked = parsed(DrainSerializer, request.data)
+        return _shown(drain_host(_find(cluster, host), actor=person(request), **asked))
 
     @extend_schema(summary="Lift a drain", responses={200: HostSerializer})
     def delete(self, request: Request, cluster: str, host: str) -> Response:
@@ -50,7 +50,10 @@ class DrainView(APIView):
 
 
 def _find(cluster: str, name: str) -> Host:
-    return get_object_or_404(Host, cluster__name=cluster, name=name)
+    found = "\0" not in name and cluster_named(cluster).hosts.filter(name=name).first()
+    if not found:
+        raise Http404(f"There is no host {name} on {cluster}.")
+    return found
 
 
 def _shown(host: Host) -> Response:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.shortcuts import get_object_or_404
+from django.http import Http404
 from drf_spectacular.utils import extend_schema
 from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
@@ -13,11 +13,13 @@ from rest_framework.views import APIView
 from accounting.models import Run
 from budgets.accounts import Accounts
 from budgets.authentication import Backend, IsBackendOrPerson
+from budgets.lookups import cluster_named
 from budgets.models import Cluster
 from budgets.timeline import budget_at
 from common import clock
 from common.api import Pagination
 from common.errors import Refused
+from common.views import parsed
 from scheduler.api.serializers import (
     WorkloadDetailSerializer,
     WorkloadFilterSerializer,
@@ -43,10 +45,9 @@ class WorkloadsView(GenericAPIView):
         responses=WorkloadSerializer(many=True),
     )
     def get(self, request: Request, cluster: str) -> Response:
-        found = get_object_or_404(Cluster, name=cluster)
-        query = WorkloadFilterSerializer(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        workloads = Workload.objects.filter(cluster=found, **_filters(found, **query.validated_data))
+        found = cluster_named(cluster)
+        query = parsed(WorkloadFilterSerializer, request.query_params)
+        workloads = Workload.objects.filter(cluster=found, **_filters(found, **query))
         page = self.paginate_queryset(workloads.order_by("-id")) or []
         return self.get_paginated_response(WorkloadSerializer(annotate(found, page, request), many=True).data)
 
@@ -60,7 +61,10 @@ class WorkloadView(APIView):
 
 
 def find_workload(cluster: str, key: str) -> Workload:
-    return get_object_or_404(Workload.objects.select_related("cluster"), cluster__name=cluster, key=key)
+    found = "\0" not in key and cluster_named(cluster).workloads.filter(key=key).first()
+    if not found:
+        raise Http404(f"There is no workload {key} on {cluster}.")
+    return found
 
 
 def detail_of(workload: Workload, request: Request) -> Any:

@@ -9,7 +9,7 @@ from rest_framework.views import APIView
 
 from budgets.authentication import IsBackendOrAdmin, IsPerson
 from budgets.models import Cluster
-from common.api import person
+from common.views import person
 from common.errors import Conflict, Forbidden
 from scheduler.api.serializers import WorkloadDetailSerializer
 from scheduler.api.workloads import WorkloadsView, detail_of, find_workload

@@ -54,7 +54,11 @@ def test_a_preempted_workload_keeps_the_reason_and_its_owner_is_told(backend):
     site = backend().running("a", ANA, {"n1": 8}).wait(2 * HOUR).queue("b", DEV, gpus=4)
     site.settle()
     [stop] = site.get("workloads/a")["decisions"]
-    assert (stop["status"], stop["reason"]["node"], stop["reason"]["other_node"]) == ("done", "language", "vision")
+    assert (stop["status"], stop["reason"]["node"], stop["reason"]["other_node"]) == (
+        "done",
+        "language",
+        "vision",
+    )
     assert Notification.objects.get().body == stop["reason"]["text"]
 
 
@@ -120,7 +124,9 @@ def test_leaving_enforce_withdraws_what_was_listed(backend):
 
 def test_the_ordering_has_every_leaf_and_queued_workload_and_follows_the_budget(backend):
     site = backend(["n1", "n2"], mode="order")
-    site.running("a", ANA, {"n1": 8}).running("d", DEV, {"n2": 8}).wait(HOUR).queue("a2").queue("d2", DEV).step()
+    site.running("a", ANA, {"n1": 8}).running("d", DEV, {"n2": 8}).wait(HOUR).queue("a2").queue(
+        "d2", DEV
+    ).step()
     ordering = site.get("ordering")
     assert ordering["as_of"] == at(HOUR)
     assert [each["id"] for each in ordering["workloads"]] == ["a2", "d2"]
@@ -157,7 +163,9 @@ def test_an_elastic_run_shrinks_before_the_start_that_needs_its_gpus_is_listed(b
     site = backend().running("elastic", ANA, {"n1": 8}, min_gpus=2).wait(60).queue("b", DEV, gpus=4)
     [resize] = site.step()
     assert (resize["action"], resize["hosts"], resize["run"]) == ("resize", {"n1": 4}, at(0))
-    assert brief(site.wait(5).end("elastic", "resized").begin("elastic", {"n1": 4}).step()) == [("start", "b")]
+    assert brief(site.wait(5).end("elastic", "resized").begin("elastic", {"n1": 4}).step()) == [
+        ("start", "b")
+    ]
 
 
 def test_an_interactive_run_is_warned_and_then_given_longer_to_save(backend):
@@ -165,7 +173,9 @@ def test_an_interactive_run_is_warned_and_then_given_longer_to_save(backend):
     site = backend().running("shell", ANA, {"n1": 8}, interactive=True).queue("b", DEV, gpus=4)
     site.wait(HOUR - 300).step()
     site.wait(5).step()
-    assert site.get("decisions")["warnings"] == [{"workload": "shell", "run": at(0), "protected_until": at(HOUR)}]
+    assert site.get("decisions")["warnings"] == [
+        {"workload": "shell", "run": at(0), "protected_until": at(HOUR)}
+    ]
     assert Notification.objects.count() == 1
     assert site.wait(295).step()[0]["grace_seconds"] == 300
 

@@ -88,7 +88,8 @@ def test_a_minimum_runtime_has_a_default_and_a_cap(backend, given, kept):
 
 
 @pytest.mark.parametrize(
-    ("claim", "note"), [({"user": "ben"}, "ben may not charge"), ({"account": "no/such"}, "not in the budget")]
+    ("claim", "note"),
+    [({"user": "ben"}, "ben may not charge"), ({"account": "no/such"}, "not in the budget")],
 )
 def test_a_workload_on_an_account_that_is_not_its_users_runs_unallocated(backend, claim, note):
     site = backend().running("a", ANA, {"n1": 8})
@@ -115,7 +116,10 @@ def test_a_runs_account_and_protection_are_fixed_when_it_starts(backend):
 def test_a_resized_run_keeps_its_protection_and_is_charged_for_what_it_holds(backend):
     site = backend().running("a", ANA, {"n1": 8}, min_gpus=2, min_runtime=3 * HOUR)
     site.wait(HOUR).end("a", "resized").begin("a", {"n1": 2}).report()
-    assert (hours(site.wait(HOUR), "delivered"), site.get("workloads/a")["protected_until"]) == (10, at(3 * HOUR))
+    assert (hours(site.wait(HOUR), "delivered"), site.get("workloads/a")["protected_until"]) == (
+        10,
+        at(3 * HOUR),
+    )
 
 
 def test_two_agents_each_report_their_part_of_a_gang(backend):

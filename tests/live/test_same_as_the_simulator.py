@@ -75,7 +75,13 @@ def test_the_live_path_gives_the_simulators_runs_and_ledger(backend, seed):
     play_live(site, trace, options)
 
     live = [
-        (run.started - EPOCH, run.workload, (run.ended or EPOCH + END) - EPOCH, run.hosts, run.outcome or "running")
+        (
+            run.started - EPOCH,
+            run.workload,
+            (run.ended or EPOCH + END) - EPOCH,
+            run.hosts,
+            run.outcome or "running",
+        )
         for run in Run.objects.order_by("started", "workload")
     ]
     simulated = [(run.start, run.workload, run.end, run.hosts, run.outcome) for run in simulation.runs]
@@ -84,4 +90,6 @@ def test_the_live_path_gives_the_simulators_runs_and_ledger(backend, seed):
     live_budget = budget_at(site.cluster, EPOCH)
     for since in range(0, END, HOUR):
         ledger, expected = usage_between(site.cluster, EPOCH + since, EPOCH + END), simulation.usage(since)
-        assert [ledger[live_budget.find(node.path).id] for node in budget] == [expected[node.id] for node in budget]
+        assert [ledger[live_budget.find(node.path).id] for node in budget] == [
+            expected[node.id] for node in budget
+        ]

@@ -24,13 +24,25 @@ def at(seconds):
 
 
 def run(started, hosts, ended=None, outcome=None):
-    return {"started": at(started), "hosts": hosts, "ended": ended if ended is None else at(ended), "outcome": outcome}
+    return {
+        "started": at(started),
+        "hosts": hosts,
+        "ended": ended if ended is None else at(ended),
+        "outcome": outcome,
+    }
 
 
 def entry(key, account=ANA, gpus=8, state="queued", **more):
     user = account.rpartition("/")[2]
     submitted = to_rfc3339(clock.now())
-    known = {"id": key, "account": account, "user": user, "gpus": gpus, "state": state, "submitted": submitted}
+    known = {
+        "id": key,
+        "account": account,
+        "user": user,
+        "gpus": gpus,
+        "state": state,
+        "submitted": submitted,
+    }
     return {**known, "min_runtime": HOUR, "runs": [], **more}
 
 
