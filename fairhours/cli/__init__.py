@@ -3,12 +3,12 @@
 import typer
 
 from common.errors import Refused
-from fairhours.cli import agents, imports, researcher, service, simulate, users
+from fairhours.cli import agents, compare, imports, researcher, service, simulate, users
 
 app = typer.Typer(
     help="Share GPU clusters by budgets of GPU time.", no_args_is_help=True, pretty_exceptions_enable=False
 )
-for module in (service, users, simulate, imports, agents, researcher):
+for module in (service, users, simulate, compare, imports, agents, researcher):
     app.add_typer(module.app)
 
 

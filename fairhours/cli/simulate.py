@@ -1,5 +1,7 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -8,6 +10,7 @@ from common.errors import Refused
 
 if TYPE_CHECKING:
     from budgets.tree import Budget
+    from scheduler.engine import Settings
     from scheduler.simulation.options import Options
     from scheduler.simulation.result import Simulation
     from scheduler.simulation.trace import TraceWorkload
@@ -15,76 +18,98 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 MAX_DAYS = 36_500
+MAX_GENERATED_GPU_DAYS = 500_000
+MAX_DEMAND = 10
+
+
+# The flags that `compare` takes too.
+BudgetFile = Annotated[Path, typer.Option(help="The budget: a table with the columns path and share.")]
+TraceFile = Annotated[Path, typer.Option(help="The workloads: a CSV file, plain or gzipped.")]
+Gpus = Annotated[int, typer.Option(help="The size of the cluster.")]
+OutFolder = Annotated[Path, typer.Option(help="The folder for the results.")]
+Days = Annotated[
+    float | None, typer.Option(help="Stop after so many days.", show_default="until all is done")
+]
+HostGpus = Annotated[int, typer.Option(help="GPUs on each host.")]
+Tick = Annotated[int, typer.Option(help="Seconds between the moments when decisions can be made.")]
+StartDelay = Annotated[int, typer.Option(help="Seconds from a decision to its effect.")]
+RestartCost = Annotated[int, typer.Option(help="Seconds added to a workload at each resume.")]
+FromDay = Annotated[float, typer.Option(help="The day from which the summary counts.")]
+TeamDepth = Annotated[int, typer.Option(min=1, max=8, help="The depth of the summary's teams.")]
 
 
 @app.command()
 def simulate(
-    budget: Annotated[Path, typer.Option(help="The budget: a table with the columns path and share.")],
-    trace: Annotated[Path, typer.Option(help="The workloads: a CSV file, plain or gzipped.")],
-    gpus: Annotated[int, typer.Option(help="The size of the cluster.")],
-    out: Annotated[Path, typer.Option(help="The folder for the results.")],
-    days: Annotated[
-        float | None, typer.Option(help="Stop after so many days.", show_default="until all is done")
-    ] = None,
+    budget: BudgetFile,
+    trace: TraceFile,
+    gpus: Gpus,
+    out: OutFolder,
+    days: Days = None,
     policy: Annotated[str, typer.Option(help="fair-share, fifo, priority, wfq or drr.")] = "fair-share",
     placement: Annotated[str, typer.Option(help="best-fit or spread.")] = "best-fit",
-    host_gpus: Annotated[int, typer.Option(help="GPUs on each host.")] = 8,
+    host_gpus: HostGpus = 8,
     window_days: Annotated[float, typer.Option(help="How far back usage counts.")] = 7,
     cap_hours: Annotated[float, typer.Option(help="The longest minimum runtime.")] = 8,
     margin: Annotated[int, typer.Option(help="The lead in usage ratio, in percent, that preempts.")] = 20,
-    tick: Annotated[int, typer.Option(help="Seconds between the moments when decisions can be made.")] = 10,
+    tick: Tick = 10,
     every_tick: Annotated[
         bool, typer.Option("--every-tick", help="Plan at every tick, even if nothing has changed. Slow.")
     ] = False,
-    start_delay: Annotated[int, typer.Option(help="Seconds from a decision to its effect.")] = 10,
-    restart_cost: Annotated[int, typer.Option(help="Seconds added to a workload at each resume.")] = 120,
+    start_delay: StartDelay = 10,
+    restart_cost: RestartCost = 120,
     faults: Annotated[str, typer.Option(help="Host failures to simulate. Only none.")] = "none",
     seed: Annotated[int, typer.Option(help="Seeds the faults. Nothing else is random.")] = 0,
-    from_day: Annotated[float, typer.Option(help="The day from which the summary counts.")] = 0,
-    team_depth: Annotated[int, typer.Option(min=1, max=8, help="The depth of the summary's teams.")] = 2,
+    from_day: FromDay = 0,
+    team_depth: TeamDepth = 2,
 ) -> None:
-    """Play a trace through the scheduler, and write runs.csv and summary.json. Needs no database."""
-    from scheduler.engine import Settings
+    """Play a trace through the scheduler; write report.html, summary.json and runs.csv. Needs no database."""
+    from scheduler.simulation.headlines import HEADLINES
     from scheduler.simulation.options import Options
-    from scheduler.simulation.output import write_runs, write_summary
-    from scheduler.simulation.summary import summarise
 
     if faults != "none":
         raise Refused(f"--faults {faults} is not available. The only choice is none.")
-    settings = Settings(
+    start, until = period(from_day, days)
+    options = Options(
+        gpus=gpus,
+        host_gpus=host_gpus,
+        settings=settings_from_flags(policy, placement, window_days, cap_hours, margin),
+        until=until,
+        tick=tick,
+        start_delay=start_delay,
+        restart_cost=restart_cost,
+        every_tick=every_tick,
+    )
+    tree, workloads = read_inputs(budget, trace)
+    with writing_to(out):
+        simulation = simulate_with_progress(tree, workloads, options, "Simulating")
+        summary = write_results(simulation, out, start=start, team_depth=team_depth)
+    print_notes(simulation, start)
+    for headline in HEADLINES:
+        if summary[headline.key] is not None:
+            typer.echo(f"{headline.label:<21}{headline.text(summary):>9}  {headline.meaning}")
+    typer.echo(f"The report is {out / 'report.html'}")
+
+
+def settings_from_flags(
+    policy: str, placement: str, window_days: float, cap_hours: float, margin: int
+) -> "Settings":
+    from scheduler.engine import Settings
+
+    return Settings(
         policy=policy,
         placement=placement,
         window_seconds=to_seconds(window_days, DAY, "--window-days"),
         min_runtime_cap=to_seconds(cap_hours, HOUR, "--cap-hours"),
         margin_percent=margin,
     )
-    options = Options(
-        gpus=gpus,
-        host_gpus=host_gpus,
-        settings=settings,
-        until=None if days is None else to_seconds(days, DAY, "--days"),
-        tick=tick,
-        start_delay=start_delay,
-        restart_cost=restart_cost,
-        every_tick=every_tick,
-    )
-    start = to_seconds(from_day, DAY, "--from-day")
-    if options.until is not None and start >= options.until:
-        raise Refused("--from-day must come before --days.")
-    tree, workloads = read_inputs(budget, trace)
-    make_folder(out)
 
-    simulation = simulate_with_progress(tree, workloads, options, "Simulating")
-    summary = summarise(simulation, start=start, team_depth=team_depth)
-    try:
-        write_runs(simulation, out / "runs.csv")
-        write_summary(summary, out / "summary.json")
-    except OSError as error:
-        raise Refused(f"Can't write to {out}: {error.strerror}.") from None
-    for note in _notes(simulation, start):
-        typer.echo(f"Note: {note}", err=True)
-    _print_headlines(summary)
-    typer.echo(f"The results are in {out}")
+
+def period(from_day: float, days: float | None) -> tuple[int, int | None]:
+    start = to_seconds(from_day, DAY, "--from-day")
+    until = None if days is None else to_seconds(days, DAY, "--days")
+    if until and start >= until:
+        raise Refused("--from-day must come before --days.")
+    return start, until
 
 
 def to_seconds(amount: float, unit: int, flag: str) -> int:
@@ -109,11 +134,27 @@ def read_inputs(budget: Path, trace: Path) -> tuple["Budget", list["TraceWorkloa
         raise Refused(f"{reading}: {refusal.message}", field=refusal.field) from None
 
 
-def make_folder(out: Path) -> None:
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Makes the folder first, so that a wrong path is refused before any long work."""
     try:
-        out.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
     except OSError as error:
-        raise Refused(f"Can't make the folder {out}: {error.strerror}.") from None
+        raise Refused(f"Can't write to {error.filename or folder}: {error.strerror}.") from None
+
+
+def write_results(simulation: "Simulation", folder: Path, *, start: int, team_depth: int) -> dict[str, Any]:
+    """Returns the summary."""
+    from scheduler.simulation.output import write_runs, write_summary
+    from scheduler.simulation.report import write_report
+    from scheduler.simulation.summary import summarise
+
+    summary = summarise(simulation, start=start, team_depth=team_depth)
+    write_runs(simulation, folder / "runs.csv")
+    write_summary(summary, folder / "summary.json")
+    write_report(simulation, summary, folder / "report.html", start=start, team_depth=team_depth)
+    return summary
 
 
 def simulate_with_progress(
@@ -129,7 +170,7 @@ def simulate_with_progress(
         return simulator.simulate(budget, trace, options, lambda part: bar.update(task, completed=part))
 
 
-def _notes(simulation: "Simulation", start: int) -> list[str]:
+def print_notes(simulation: "Simulation", start: int) -> None:
     lives, notes = simulation.lives.values(), []
     if never := [life for life in lives if life.never]:
         first = never[0]
@@ -143,18 +184,39 @@ def _notes(simulation: "Simulation", start: int) -> list[str]:
         )
     if start and start >= simulation.end:
         notes.append("Everything was done before --from-day, so the summary covers nothing.")
-    return notes
+    for note in notes:
+        typer.echo(f"Note: {note}", err=True)
 
 
-def _print_headlines(summary: dict) -> None:
-    for label, key, form in (
-        ("Owed hours delivered", "owed_delivered", "{:.1%}"),
-        ("Worst team", "worst_team", "{:.1%}"),
-        ("Occupancy", "occupancy", "{:.1%}"),
-        ("Funded wait, p90", "funded_wait_p90", "{:,} s"),
-        ("Debug wait, p90", "debug_wait_p90", "{:,} s"),
-        ("Large in-budget wait, p90", "large_in_budget_wait_p90", "{:,} s"),
-        ("Preemptions per 1,000 GPU-h", "funded_preemptions_per_1000_gpu_hours", "{:.1f}"),
-    ):
-        if summary[key] is not None:
-            typer.echo(f"{label:<29}{form.format(summary[key])}")
+@app.command()
+def generate(
+    gpus: Annotated[int, typer.Option(min=1, max=MAX_GENERATED_GPU_DAYS, help="The size of the cluster.")],
+    days: Annotated[int, typer.Option(min=1, max=3650, help="For how long people submit work.")],
+    out: Annotated[Path, typer.Option(help="The folder for budget.csv and trace.csv.")],
+    seed: Annotated[int, typer.Option(help="The same seed gives the same lab.")] = 0,
+    funded_demand: Annotated[float, typer.Option(help="As a multiple of the cluster's GPU time.")] = 1.3,
+    unallocated_demand: Annotated[float, typer.Option(help="As a multiple of the cluster's GPU time.")] = 0.6,
+    elastic: Annotated[bool, typer.Option("--elastic", help="Make some gangs elastic.")] = False,
+    interactive: Annotated[bool, typer.Option("--interactive", help="Add interactive sessions.")] = False,
+) -> None:
+    """Invent a lab's budget and trace, to try the simulator on."""
+    from scheduler.simulation.generator import generate_lab, write_lab
+
+    if gpus * days > MAX_GENERATED_GPU_DAYS:
+        raise Refused(f"--gpus times --days may be {MAX_GENERATED_GPU_DAYS:,} at most.")
+    if not (0 <= funded_demand <= MAX_DEMAND and 0 <= unallocated_demand <= MAX_DEMAND):
+        raise Refused(f"--funded-demand and --unallocated-demand must be from 0 to {MAX_DEMAND}.")
+    if taken := [path for path in (out / "budget.csv", out / "trace.csv") if path.exists()]:
+        raise Refused(f"{taken[0]} is there already. Remove it, or choose another folder.")
+    with writing_to(out):
+        rows, workloads = generate_lab(
+            gpus=gpus,
+            days=days,
+            seed=seed,
+            funded_demand=funded_demand,
+            unallocated_demand=unallocated_demand,
+            elastic=elastic,
+            interactive=interactive,
+        )
+        budget, trace = write_lab(rows, workloads, out)
+    typer.echo(f"Wrote {len(rows):,} nodes to {budget} and {len(workloads):,} workloads to {trace}")

@@ -1,0 +1,127 @@
+"""report.html: one simulation."""
+
+from pathlib import Path
+from typing import Any
+
+from common.clock import DAY, HOUR
+from scheduler.simulation.headlines import HEADLINES, wait_text
+from scheduler.simulation.report import figures
+from scheduler.simulation.report.page import Markup, chart, section, table, tag, write_page
+from scheduler.simulation.report.timeline import timeline
+from scheduler.simulation.result import Simulation
+from scheduler.simulation.summary import LARGE_GPUS, percentile, waits_by_class
+
+WAIT_CLASSES = {
+    "funded": "All funded",
+    "debug": "Debug",
+    "large": f"Large ({LARGE_GPUS}+ GPUs)",
+    "large_in_budget": "Large, within budget",
+}
+
+
+def write_report(
+    simulation: Simulation, summary: dict[str, Any], path: Path, *, start: int = 0, team_depth: int = 2
+) -> None:
+    """`start` and `team_depth` are those that the summary was made with."""
+    tiles = (
+        tag(
+            "div",
+            tag("dt", each.label),
+            tag("dd", each.text(summary)),
+            tag("dd", each.meaning, class_="muted"),
+        )
+        for each in HEADLINES
+    )
+    content = [tag("dl", *tiles, class_="headlines")]
+    if summary["hours"]:
+        content.append(_teams(summary["hours"]))
+    waits = waits_by_class(simulation, start=start, team_depth=team_depth)
+    if waits["funded"]:
+        content.append(
+            _waits({WAIT_CLASSES[name]: sorted(waits[name]) for name in WAIT_CLASSES if waits[name]})
+        )
+    if simulation.runs and simulation.end:
+        content += [_occupancy(simulation, summary, start), _preemptions(simulation, summary, start)]
+        content.append(_timeline(simulation, team_depth))
+    else:
+        content.append(section("Nothing ran", "No workload of the trace started in this time."))
+    write_page(path, "Simulation report", _introduction(simulation, summary), *content)
+
+
+def _introduction(simulation: Simulation, summary: dict[str, Any]) -> str:
+    options, settings = simulation.options, simulation.options.settings
+    joined = sum(life.joined is not None for life in simulation.lives.values())
+    return (
+        f"{joined:,} workloads on {options.gpus:,} simulated GPUs, under the {settings.policy} policy with "
+        f"{settings.placement} placement. Window {settings.window_seconds / DAY:g} days, "
+        f"minimum runtimes of up to {settings.min_runtime_cap / HOUR:g} h, margin {settings.margin_percent}%. "
+        f"The figures cover day {summary['from_day']:g} to day {summary['to_day']:g}."
+    )
+
+
+def _teams(hours: dict[str, dict[str, float]]) -> Markup:
+    largest_first = dict(sorted(hours.items(), key=lambda item: -item[1]["owed"]))
+    rows = (
+        [team, f"{own['owed']:,.1f}", f"{own['delivered']:,.1f}", f"{percent_met(own):.1f}%"]
+        for team, own in largest_first.items()
+    )
+    return section(
+        "Owed against delivered",
+        "A team is owed, hour by hour, the smaller of its allocation and what it asked for. "
+        "It is delivered more than that when others leave GPUs unused.",
+        tag(
+            "div",
+            tag("div", chart("Owed and delivered hours by team", figures.owed_and_delivered(largest_first))),
+            table("Hours by team", ["Team", "Owed", "Delivered", "Of owed"], rows),
+            class_="pair",
+        ),
+    )
+
+
+def percent_met(hours: dict[str, float]) -> float:
+    return 100 * hours["delivered"] / hours["owed"] if hours["delivered"] < hours["owed"] else 100
+
+
+def _waits(waits: dict[str, list[int]]) -> Markup:
+    rows = (
+        [name, f"{len(own):,}", *(wait_text(percentile(own, percent) or 0) for percent in (50, 90, 100))]
+        for name, own in waits.items()
+    )
+    return section(
+        "Waits by class",
+        "From joining the queue to the first start. A workload that never started counts with the time that "
+        "it waited.",
+        tag(
+            "div",
+            tag("div", chart("The spread of waits in each class", figures.wait_curves(waits))),
+            table("Waits", ["Class", "Workloads", "Median", "p90", "Longest"], rows),
+            class_="pair",
+        ),
+    )
+
+
+def _occupancy(simulation: Simulation, summary: dict[str, Any], start: int) -> Markup:
+    return section(
+        "Occupancy",
+        f"Workloads held {summary['occupancy']:.1%} of the cluster's GPU time, "
+        f"and {summary['unallocated']:.1%} of what they held was unallocated.",
+        chart("GPUs held over time", figures.occupancy(simulation, start)),
+    )
+
+
+def _preemptions(simulation: Simulation, summary: dict[str, Any], start: int) -> Markup:
+    figure = figures.preemptions(simulation, start)
+    return section(
+        "Preemptions",
+        f"Runs stopped: {summary['funded_preemptions']:,} funded and {summary['unallocated_preemptions']:,} "
+        f"unallocated. Restarts and lost work took {summary['lost_gpu_hours']:,.0f} GPU-hours.",
+        chart("Funded preemptions over time, by reason", figure) if figure["data"] else "",
+    )
+
+
+def _timeline(simulation: Simulation, team_depth: int) -> Markup:
+    return section(
+        "Every GPU",
+        "A row for each GPU. Drag across it to zoom in, and point at a run to see whose it is.",
+        timeline(simulation, team_depth),
+    )

@@ -1,0 +1,135 @@
+"""Small random clusters with everything that can happen to them. All times fall on ticks."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from random import Random
+
+from budgets.tree import Budget, BudgetRow
+from scheduler.engine import PLACEMENTS, POLICIES, Host, HostState, Settings, Workload
+
+TICK = 10
+ARRIVALS_END = 3 * 3600
+
+
+@dataclass(frozen=True)
+class Job:
+    workload: Workload
+    duration: int
+    cancelled: int | None = None
+    exits_in: int = TICK  # once told to stop; its grace period ends it sooner
+
+
+@dataclass(frozen=True)
+class HostChange:
+    at: int
+    host: Host
+
+
+@dataclass(frozen=True)
+class Scenario:
+    settings: Settings
+    rows: list[BudgetRow]
+    hosts: list[Host]
+    jobs: list[Job]
+    host_changes: list[HostChange]
+    new_budgets: list[tuple[int, list[BudgetRow]]]
+    failures_are_reported: bool  # otherwise the runs of a failed host stay until the engine stops them
+
+
+def random_scenario(seed, policy=None):
+    """Each rare feature is either absent from a scenario or common in it, so that features meet."""
+    random = Random(seed)
+    features = ("caps", "mixed", "elastic", "interactive", "per_host", "eligible", "faults", "drains", "odd")
+    has = {feature for feature in features if random.random() < 0.35}
+    settings = Settings(
+        policy=policy or random.choice(["fair-share"] * 5 + sorted(POLICIES)),
+        placement=random.choice(sorted(PLACEMENTS)),
+        window_seconds=random.choice([3600, 86400]),
+        min_runtime_cap=random.choice([1800, 28800]),
+        margin_percent=random.choice([0, 20, 20, 100]),
+        team_depth=random.choice([1, 2, 2]),
+    )
+    sizes = [2, 4, 8, 8] if "mixed" in has else [random.choice([4, 8, 8])]
+    hosts = [Host(f"h{number}", random.choice(sizes)) for number in range(random.randint(1, 7))]
+    rows = _random_rows(random, "", caps="caps" in has)
+    jobs = [_random_job(random, number, rows, hosts, has) for number in range(random.randint(8, 45))]
+    reshared = [(_moment(random), _reshared(random, rows))] if random.random() < 0.2 else []
+    return Scenario(
+        settings, rows, hosts, jobs, _outages(random, hosts, has), reshared, random.random() < 0.5
+    )
+
+
+def _random_rows(random, parent, *, caps):
+    count = random.randint(1 if parent else 2, 3)
+    rows = []
+    for name in "abc"[:count]:
+        path = parent + name
+        cap = random.choice([0, 4, 8, 8, 12, 16, 24]) if caps and random.random() < 0.3 else None
+        rows.append(BudgetRow(path, _random_share(random), max_gpus=cap))
+        if random.random() < (0.8, 0.4, 0.1, 0)[parent.count("/")]:
+            rows += _random_rows(random, f"{path}/", caps=caps)
+    return rows
+
+
+def _random_share(random):
+    return random.choice([None] * 6 + [Fraction(0), Fraction(1, 1000), Fraction(10), Fraction(33)])
+
+
+def _reshared(random, rows):
+    return [replace(row, share=_random_share(random)) for row in rows]
+
+
+def _random_job(random, number, rows, hosts, has):
+    def sometimes(feature):
+        return feature in has and random.random() < 0.3
+
+    budget = Budget.from_rows(rows)
+    node = random.choice(budget.nodes if sometimes("odd") else budget.leaves())
+    total = sum(host.gpus for host in hosts)
+    gpus = random.choice([1, 1, 1, 2, 3, 4, 4, 8, 8, 16, 16, 24, random.randint(1, total)])
+    if sometimes("odd"):
+        gpus = random.choice([0, total, total + 1])
+    elif gpus > total:
+        gpus = random.randint(1, total)
+    submitted = random.choice([0, _moment(random), _moment(random)])
+    eligible = frozenset(host.name for host in hosts if random.random() < 0.6)
+    workload = Workload(
+        id=f"w{number}",
+        account=None if sometimes("odd") and random.random() < 0.3 else node.id,
+        user=random.choice([node.path, node.name]),
+        gpus=gpus,
+        min_runtime=random.choice([0, 0, 60, 600, 900, 900, 1800, 3600, 7200]),
+        submitted=submitted,
+        resumable=random.random() < 0.85,
+        priority=random.choice([0, 0, 0, 5, -1]),
+        min_gpus=random.randint(1, gpus) if gpus and sometimes("elastic") else None,
+        gpus_per_host=random.choice([1, 2, 4, 8]) if sometimes("per_host") else None,
+        eligible_hosts=eligible if sometimes("eligible") else None,
+        interactive=sometimes("interactive"),
+    )
+    return Job(
+        workload,
+        duration=TICK * random.randint(1, random.choice([30, 400, 2000])),
+        cancelled=submitted + random.choice([TICK, 2 * TICK, _moment(random)])
+        if random.random() < 0.15
+        else None,
+        exits_in=random.choice([TICK, 3 * TICK, 3600]),
+    )
+
+
+def _outages(random, hosts, has):
+    """Every host is up again in the end."""
+    kinds = [(HostState.DOWN, False)] * ("faults" in has)
+    kinds += [(HostState.DRAINING, False), (HostState.DRAINING, False), (HostState.DRAINING, True)] * (
+        "drains" in has
+    )
+    changes = []
+    for _ in range(random.randint(1, 4) if kinds else 0):
+        host, (state, forced), at = random.choice(hosts), random.choice(kinds), _moment(random)
+        changes.append(HostChange(at, replace(host, state=state, forced=forced)))
+        changes.append(HostChange(at + TICK + _moment(random) // TICK // 2 * TICK, host))
+    return sorted(changes, key=lambda change: change.at)
+
+
+def _moment(random):
+    return random.randrange(0, ARRIVALS_END, TICK)
