@@ -53,7 +53,8 @@ def lend(request: HttpRequest, cluster: str, node: int) -> HttpResponse:
     form = LoanForm(posted(request), initial={"ends": clock.floor_hour(clock.now()) + clock.WEEK})
     form.fields["borrower"].choices = siblings  # type: ignore[attr-defined]
     form.fields["share"].help_text = (
-        f"Percent of {lender.path.rpartition('/')[0] or cluster}. {scope.name} has {share_words(lender.share)};"
+        f"Percent of {lender.path.rpartition('/')[0] or cluster}."
+        f" {scope.name} has {share_words(lender.share)};"
         f" each 1% is {weekly_words(_worth(scope, node, Fraction(1)))}."
     )
     if form.is_valid():

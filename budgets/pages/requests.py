@@ -169,7 +169,8 @@ def _decide(scope: Scope, asked: TimeRequest, form: DecisionForm) -> str:
 
 
 def _as_csv(rows: QuerySet[TimeRequest]) -> HttpResponse:
-    header = "asked_at asker cluster path gpu_hours until reason state decider granted_gpu_hours granted_until answer"
+    asking = ["asked_at", "asker", "cluster", "path", "gpu_hours", "until", "reason"]
+    outcome = ["state", "decider", "granted_gpu_hours", "granted_until", "answer"]
     lines = (
         [
             clock.to_rfc3339(asked.asked_at),
@@ -187,4 +188,4 @@ def _as_csv(rows: QuerySet[TimeRequest]) -> HttpResponse:
         ]
         for asked in rows
     )
-    return csv_download("requests", header.split(), lines)
+    return csv_download("requests", asking + outcome, lines)

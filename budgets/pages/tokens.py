@@ -1,4 +1,5 @@
 from django import forms
+from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -48,12 +49,13 @@ def listing(request: HttpRequest) -> HttpResponse:
             issued, secret = tokens.issue_token(
                 said["cluster"] or user, said["name"], actor=user, expires=expires
             )
+    address = settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")
     context = {
         "form": form,
         "page": page_of(request, tokens.visible_to(user)),
         "issued": issued,
         "secret": secret,
-        "exports": f"export FAIRHOURS_URL={request.build_absolute_uri('/').rstrip('/')}\nexport FAIRHOURS_TOKEN={secret}",
+        "exports": f"export FAIRHOURS_URL={address}\nexport FAIRHOURS_TOKEN={secret}",
     }
     return render(request, "budgets/tokens.html", context)
 
