@@ -62,7 +62,8 @@ class Daemons:
     def spawn(self, name, *command):
         with (self.folder / f"{name}.log").open("w") as log:
             self._started[name] = subprocess.Popen(
-                list(map(str, command)),
+                # So that it ends even if the tests are killed.
+                ["setpriv", "--pdeathsig=KILL", *map(str, command)],
                 cwd=self.folder,
                 env=os.environ | self.environment,
                 stdin=subprocess.DEVNULL,

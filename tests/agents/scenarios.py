@@ -25,7 +25,7 @@ def wait_running(lab, *workloads):
     wait_until(all_run, f"{workloads} run")
 
 
-def fill(lab, user, min_runtime, hosts=len(HOSTS)):
+def fill(lab, user, min_runtime, hosts=4):
     lab.start_agents()
     wait_until(lambda: len(lab.site.hosts()) == len(HOSTS), "every host is reported")
     workloads = [submit(lab, user, min_runtime=min_runtime) for _ in range(hosts)]
