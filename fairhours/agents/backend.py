@@ -148,6 +148,9 @@ class Backend(ABC):
     def follow(self, ordering: Ordering) -> None:  # noqa: B027
         """Take in a new ordering. In `order` mode, this is where the backend applies it."""
 
+    def close(self) -> None:  # noqa: B027
+        """The agent is shutting down. Workloads go on running."""
+
     def waiting(self, observation: Observation) -> list[Workload]:
         """The workloads that this agent may start by itself once the service has been away too long."""
         return [workload for workload in observation.workloads if workload.state == "queued"]

@@ -71,7 +71,8 @@ def run_agent(
     from fairhours.client import Client
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("httpx").setLevel(logging.WARNING)
+    for library in ("httpx", "httpx2"):  # they log every request
+        logging.getLogger(library).setLevel(logging.WARNING)
     with plain_errors(), Client.from_environment() as client:
         state = State(folder or default_folder(cluster, name))
         Agent(

@@ -58,8 +58,8 @@ class Agent:
         while not self._stopping.is_set():
             self.cycle()
             self._wait()
-        with suppress(BackendError):
-            self._state.save()
+        self._backend.close()
+        self._state.save()
 
     def cycle(self) -> None:
         try:

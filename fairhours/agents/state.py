@@ -43,7 +43,11 @@ class State:
             raise BackendError(f"Another agent is using the state folder {folder}.") from None
         except OSError as error:
             raise BackendError(f"Cannot use the state folder {folder}: {error.strerror}.") from None
-        saved = self.read("state") or {}
+        try:
+            saved = self.read("state") or {}
+        except BackendError:
+            self.close()
+            raise
         self.memory: dict[str, Any] = saved.get("memory", {})
         self.loop: dict[str, Any] = saved.get("loop", {})
 

@@ -21,7 +21,9 @@ class Site:
         shares = {"language": 50, "vision": 50} | dict.fromkeys(self.accounts.values(), 100)
         service.add_cluster(self.cluster, shares, **{"grace_seconds": GRACE_SECONDS} | settings)
         self.admin = Client(self.url, service.admin_token)
-        self.backend_token = self.admin.request("POST", "tokens/", json={"name": "agent", "cluster": self.cluster})["token"]
+        self.backend_token = self.admin.request(
+            "POST", "tokens/", json={"name": "agent", "cluster": self.cluster}
+        )["token"]
 
     def client(self, user):
         return Client(self.url, self._tokens[user])

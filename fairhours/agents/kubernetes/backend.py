@@ -41,7 +41,8 @@ class KubernetesBackend(Backend):
         self._node_mirror = Mirror(api, "/api/v1/nodes", read_node)
         self._job_mirror = Mirror(api, "/apis/batch/v1/jobs", read_job)
         self._pod_mirror = Mirror(api, "/api/v1/pods", read_pod)
-        self._pods = {pod.uid: pod for pod in self._pod_mirror.take()}
+        self._mirrors = (self._namespace_mirror, self._node_mirror, self._job_mirror, self._pod_mirror)
+        self._pods = {pod.uid: pod for pod in self._pod_mirror.peek()}
         self._runs = RunBook(state.memory, self._pods.values())
         self._moves = Moves(api, state)
         # Running workloads as last described, for when their objects go while the agent is down.
@@ -51,7 +52,7 @@ class KubernetesBackend(Backend):
         self._observation = Observation([], [])
 
     def observe(self) -> Observation:
-        for mirror in (self._namespace_mirror, self._node_mirror, self._job_mirror, self._pod_mirror):
+        for mirror in self._mirrors:
             mirror.check()
         now = int(time.time())
         self._pods = {pod.uid: pod for pod in self._pod_mirror.take()}
@@ -128,6 +129,10 @@ class KubernetesBackend(Backend):
                 continue
             except BackendError as error:
                 log.warning("Cannot start %s: %s", start.workload, error)
+
+    def close(self) -> None:
+        for mirror in self._mirrors:
+            mirror.close()
 
     def _update_runs(self, id: str, pods: list[Pod], now: int) -> list[Run]:
         stop = self._moves.stops.get(id)

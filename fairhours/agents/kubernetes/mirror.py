@@ -1,7 +1,6 @@
 """A copy of one kind of object that a watch keeps fresh, so that a cycle lists nothing."""
 
 import threading
-import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -22,12 +21,20 @@ class Mirror(Generic[T]):
         self._objects: dict[str, T] = {}
         self._deleted: list[T] = []
         self._problem: str | None = None
+        self._closed = threading.Event()
         self._version = self._list()
         threading.Thread(target=self._follow, daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
 
     def check(self) -> None:
         if self._problem:
             raise BackendError(self._problem)
+
+    def peek(self) -> list[T]:
+        with self._lock:
+            return list(self._objects.values())
 
     def take(self) -> list[T]:
         """Every object, and once more those deleted since the last call: a short life is not missed."""
@@ -44,16 +51,18 @@ class Mirror(Generic[T]):
         return page["metadata"]["resourceVersion"]
 
     def _follow(self) -> None:
-        while True:
+        while not self._closed.is_set():
             try:
                 if self._problem:
                     self._version = self._list()
                     self._problem = None
                 for event in self._api.watch(self._path, self._version):
+                    if self._closed.is_set():
+                        return
                     self._apply(event["type"], event["object"])
             except Exception as error:  # were this thread to die, the agent would act on an old picture
                 self._problem = f"Lost sight of {self._path}: {error}"
-                time.sleep(RETRY_SECONDS)
+                self._closed.wait(RETRY_SECONDS)
 
     def _apply(self, kind: str, item: Json) -> None:
         self._version = item["metadata"]["resourceVersion"]

@@ -1,9 +1,11 @@
 """Runs Slurm's commands. Their text output is read, since it is faster and steadier than their JSON."""
 
 import os
+import re
 import secrets
 import subprocess
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from fairhours.agents.backend import BackendError
 
@@ -55,6 +57,13 @@ def table(command: Sequence[str], fields: Sequence[str]) -> Iterator[list[str]]:
         row = ["" if cell in _UNSET else cell for cell in cells[start : start + len(fields)]]
         row[0] = row[0].strip()
         yield row
+
+
+@cache
+def release_year() -> int:
+    """22 for Slurm 22.05."""
+    found = re.search(r"(\d+)\.\d", run("sinfo", "--version"))
+    return int(found[1]) if found else 0
 
 
 def moment(text: str) -> int | None:

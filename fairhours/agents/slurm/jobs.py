@@ -9,6 +9,7 @@ from common.slurm import gpus_in
 from fairhours.agents.backend import Outcome
 from fairhours.agents.slurm import commands
 from fairhours.agents.slurm.commands import moment
+from fairhours.agents.slurm.nodes import gpus_by_type
 
 # A suspended job keeps its GPUs.
 HOLDING_STATES = frozenset({"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING", "RESIZING"})
@@ -27,7 +28,16 @@ OUTCOMES: dict[str, Outcome] = {
 
 _FIELDS = (
     *("JobArrayID", "ArrayJobID", "ArrayTaskID", "UserName", "Account", "Partition", "State", "Reason"),
-    *("PriorityLong", "Nice", "NumNodes", "tres-alloc", "tres-per-node", "tres-per-job", "tres-per-task"),
+    *(
+        "PriorityLong",
+        "Nice",
+        "NumNodes",
+        "NumTasks",
+        "tres-alloc",
+        "tres-per-node",
+        "tres-per-job",
+        "tres-per-task",
+    ),
     *("OverSubscribe", "Feature", "NodeList", "ReqNodes", "Dependency", "RestartCnt", "Requeue", "BatchFlag"),
     *("SubmitTime", "EligibleTime", "StartTime", "ResizeTime", "EndTime", "admin_comment", "Comment"),
 )
@@ -109,10 +119,11 @@ def _jobs_of(row: dict[str, str]) -> Iterator[Job]:
         priority=_number(row["PriorityLong"]),
         nice=_number(row["Nice"]),
         node_count=max(_number(row["NumNodes"]), 1),
-        gpus=_gpus_in(row["tres-alloc"]),
+        gpus=_gpus_in(row["tres-alloc"]) or _gpus_asked_for(row),
         gres_per_node=row["tres-per-node"],
         gres_other=row["tres-per-job"] or row["tres-per-task"],
-        exclusive=row["OverSubscribe"] == "NO",
+        exclusive=row["OverSubscribe"] == "NO"
+        and commands.release_year() < 26,  # since then, most jobs say NO
         features=row["Feature"],
         nodes=row["NodeList"],
         required_nodes=row["ReqNodes"],
@@ -133,6 +144,16 @@ def _jobs_of(row: dict[str, str]) -> Iterator[Job]:
         for first, last, step in re.findall(r"(\d+)(?:-(\d+))?(?::(\d+))?", tasks):
             for task in range(int(first), int(last or first) + 1, int(step or 1)):
                 yield replace(job, id=f"{job.array}_{task}")
+
+
+def _gpus_asked_for(row: dict[str, str]) -> int:
+    """For a site whose AccountingStorageTRES lacks gres/gpu."""
+    times = {
+        "tres-per-job": 1,
+        "tres-per-node": _number(row["NumNodes"]),
+        "tres-per-task": _number(row["NumTasks"]),
+    }
+    return max(sum(gpus_by_type(row[field]).values()) * count for field, count in times.items())
 
 
 def _number(text: str) -> int:

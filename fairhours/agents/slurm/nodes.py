@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fairhours.agents.backend import BackendError, HostState
 from fairhours.agents.slurm import commands
 
-_GPU_GRES = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:=,(]*[^\d:=,(][^:=,(]*))?(?:[:=](\d+))?(?=[,(]|$)")
+_GPU_GRES = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:=,(]+))??(?:[:=](\d+))?(?=[,(]|$)")
 _DOWN = {"down", "future", "unknown", "invalid_reg"}
 _DRAINING = {"drain", "fail", "maintenance"}
 

@@ -1,0 +1,142 @@
+"""5,000 queued jobs on a full Slurm cluster: the agent's cycle, and our plan beside Slurm's own cycles."""
+
+import argparse
+import os
+import random
+import re
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.slurm_site import ACCOUNTS, HEAVY_USER, count, running_agent, slurm_site
+from fairhours.agents.loop import Agent
+from fairhours.agents.slurm import holds
+from fairhours.agents.slurm.backend import SlurmBackend
+from fairhours.agents.state import State
+from fairhours.client import Client
+from fairhours.startup import start_django
+from tests.agents.site import Site
+from tests.agents.slurm.lab import SlurmLab
+from tests.support.service import wait_until
+
+SHAPES = ["--gpus=1"] * 4 + ["--gpus=2", "--gres=gpu:4", "--gres=gpu:8", "--gres=gpu:8 --nodes=2"]
+REPEATS = 5
+
+
+def timed(work: Callable[[], object]) -> tuple[float, float]:
+    """Wall seconds, and CPU seconds with those of the commands that it ran."""
+
+    def cpu() -> float:
+        return time.process_time() + sum(os.times()[2:4])
+
+    wall_before, cpu_before = time.perf_counter(), cpu()
+    work()
+    return time.perf_counter() - wall_before, cpu() - cpu_before
+
+
+def show(name: str, samples: list[tuple[float, float]]) -> float:
+    wall, cpu = (statistics.median(column) for column in zip(*samples, strict=True))
+    print(f"  {name:<52} {wall * 1000:6.0f} ms   (CPU {cpu * 1000:.0f} ms)")
+    return wall
+
+
+def submit(slurm: SlurmLab, user: str, shape: str, minutes: int) -> None:
+    contract = (f"--account={ACCOUNTS[user]}", f"--time={minutes}", "--comment=min_runtime=2h")
+    slurm.sbatch(user, *shape.split(), *contract, script="sleep 7200")
+
+
+def fill_queue(slurm: SlurmLab, site: Site, jobs: int) -> None:
+    with running_agent(slurm, site):
+        for _ in range(4):
+            submit(slurm, HEAVY_USER, "--gres=gpu:8", 120)
+        wait_until(lambda: len(list(site.admin.workloads(site.cluster, state="running"))) == 4, "it is full")
+    chance = random.Random(0)
+    queue = [
+        (chance.choice(list(ACCOUNTS)), chance.choice(SHAPES), chance.randint(10, 240)) for _ in range(jobs)
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda job: submit(slurm, *job), queue))
+
+
+def measure_agent(slurm: SlurmLab, site: Site, jobs: int) -> None:
+    print("The agent, with the service's answers included (targets: 1000 ms, 200 MB)")
+    with running_agent(slurm, site) as process:
+        wait_until(lambda: len(site.admin.ordering(site.cluster)["workloads"]) == jobs, "all are ranked")
+        time.sleep(6)  # a few cycles
+        status = Path(f"/proc/{process.popen.pid}/status").read_text()
+    state, client = State(slurm.folder / "agent"), Client(site.url, site.backend_token)
+    backend = SlurmBackend(state, ["gpu"])
+    complete, usual = [], []
+    for _ in range(REPEATS):
+        agent = Agent(
+            backend, client, state, cluster=site.cluster, name="slurm"
+        )  # it begins with a complete report
+        complete.append(timed(agent.cycle))
+        submit(slurm, HEAVY_USER, "--gpus=1", 10)
+        time.sleep(2)
+        usual.append(timed(agent.cycle))
+        time.sleep(2)
+    show("a cycle with a new job", usual)
+    show("a cycle with a complete report, once a minute", complete)
+    print(f"  {'peak memory':<52} {int(re.findall(r'VmHWM:.*?([0-9]+)', status)[0]) / 1024:6.0f} MB")
+
+
+def measure_plan(site: Site) -> float:
+    site.service.kill()
+    os.environ["FAIRHOURS_DATA"] = site.service.env["FAIRHOURS_DATA"]
+    start_django()
+    from budgets.models import Cluster
+    from scheduler import engine
+    from scheduler.tick.snapshot import read_snapshot
+
+    cluster = Cluster.objects.get(name=site.cluster)
+    snapshots = [read_snapshot(cluster, int(time.time())) for _ in range(2 * REPEATS)]
+
+    def plans(explain: bool) -> list[tuple[float, float]]:
+        fresh = [snapshots.pop() for _ in range(REPEATS)]
+        return [timed(lambda seen=seen: engine.plan(seen.state, seen.now, explain=explain)) for seen in fresh]
+
+    print(f"The engine, on {len(snapshots[0].workloads)} workloads")
+    show("the plan's decisions alone", plans(False))
+    return show("the plan, with a rank and a reason for every job", plans(True))
+
+
+def measure_slurm(slurm: SlurmLab) -> float:
+    holds.hand_back(["gpu"])
+    slurm.run("sdiag", "--reset")
+
+    def figure(section: str, name: str) -> int:
+        found = re.search(rf"{section}.*?{name}: *(\d+)", slurm.run("sdiag"), re.DOTALL)
+        return int(found[1]) if found else 0
+
+    def has_cycled() -> bool:
+        submit(slurm, HEAVY_USER, "--gpus=1", 10)  # backfill rests while nothing changes
+        time.sleep(2)
+        return figure("Backfilling stats", "Total cycles") >= REPEATS
+
+    wait_until(has_cycled, "Slurm has run its cycles", seconds=300)
+    main, backfill = (
+        figure(section, "Mean cycle") / 1000 for section in ("Main schedule", "Backfilling stats")
+    )
+    tried = figure("Backfilling stats", r"Depth Mean \(try depth\)")
+    print(f"Slurm, on the same {count(slurm, 'PENDING')} jobs unheld, from sdiag")
+    print(f"  {'main cycle':<52} {main:6.0f} ms")
+    print(f"  {f'backfill cycle, which tried {tried} jobs':<52} {backfill:6.0f} ms")
+    return (main + backfill) / 1000
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=5000)
+    jobs = parser.parse_args().jobs
+    with slurm_site() as (slurm, site):
+        fill_queue(slurm, site, jobs)
+        measure_agent(slurm, site, jobs)
+        ours = measure_plan(site)
+        print(f"Our plan takes {ours / measure_slurm(slurm):.3f} of Slurm's time (target: 0.1)")
+
+
+if __name__ == "__main__":
+    main()

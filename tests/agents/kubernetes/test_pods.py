@@ -1,0 +1,210 @@
+"""The backend against a real control plane, as the shipped service account, driven by hand."""
+
+import subprocess
+import time
+import uuid
+
+import pytest
+
+from fairhours.agents.backend import BackendError
+from fairhours.agents.kubernetes import moves
+from fairhours.agents.kubernetes.api import Api
+from fairhours.agents.kubernetes.backend import KubernetesBackend
+from tests.agents.bench import Bench, decision
+from tests.agents.kubernetes.lab import MANIFESTS, MERGE, job, pod
+from tests.support.service import FAIRHOURS, wait_until
+
+pytestmark = pytest.mark.kubernetes
+
+
+class PodBench(Bench):
+    def __init__(self, folder, kubernetes):
+        self.kubernetes, self.namespace = kubernetes, f"team-{uuid.uuid4().hex[:6]}"
+        kubernetes.add_namespace(self.namespace, "language/ana, vision")
+        super().__init__(folder, lambda state: KubernetesBackend(state, Api()))
+
+    def create(self, manifest):
+        return self.kubernetes.create(self.namespace, manifest)
+
+    def path(self, name):
+        return f"/api/v1/namespaces/{self.namespace}/pods/{name}"
+
+    def containers(self, count):
+        def started():
+            own = [
+                c for c in list(self.kubernetes.kubelets.containers.values()) if c.namespace == self.namespace
+            ]
+            return len(own) == count and own
+
+        return wait_until(started, f"{count} containers have started")
+
+    def gates(self, name):
+        spec = self.kubernetes.api.get(self.path(name)).json()["spec"]
+        return [gate["name"] for gate in spec.get("schedulingGates", ())]
+
+
+@pytest.fixture
+def bench(kubernetes, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", kubernetes.agent_config)
+    bench = PodBench(tmp_path, kubernetes)
+    yield bench
+    bench.close()
+    kubernetes.clear()
+
+
+def test_a_namespace_charges_only_its_accounts_and_contracts_fall_back_to_the_default(bench):
+    stated = {"fairhours/account": "vision/ben", "fairhours/min-runtime": "90m"}
+    annotations = [{}, stated, {"fairhours/account": "visionary"}, {"fairhours/min-runtime": "soon"}]
+    ids = [bench.create(pod(f"p{number}", 1, given)) for number, given in enumerate(annotations)]
+
+    seen = [bench.wait(id, "queued") for id in ids]
+
+    contracts = [(workload.account, workload.min_runtime) for workload in seen]
+    assert contracts == [("language/ana", None), ("vision/ben", 5400), ("", None), ("language/ana", None)]
+    assert (seen[0].note, seen[0].resumable) == (None, False)
+    assert "may not charge 'visionary'" in seen[2].note
+    assert "'soon' is not a duration" in seen[3].note
+
+
+def test_a_gang_of_pods_waits_until_all_are_there_and_then_shares_hosts(bench):
+    gang = {"fairhours/gang": "ring", "fairhours/gang-size": "3"}
+    id = f"{bench.namespace}.gang.ring"
+    for name in ("a", "b"):
+        bench.create(pod(name, 4, gang))
+    wait_until(lambda: id in (seen := bench.look()) and seen[id].gpus == 8, "two pods are seen")
+    assert bench.look()[id].state == "held"
+
+    bench.create(pod("c", 4, gang))
+    queued = bench.wait(id, "queued")
+    assert (queued.gpus, queued.gpus_per_host) == (12, 8)
+
+    bench.start(id, n2=8, n3=4)
+    assert sorted(container.node for container in bench.containers(3)) == ["n2", "n2", "n3"]
+
+
+def test_pods_that_take_turns_are_workloads_of_their_own(bench):
+    bench.create(job("sweep", 2, 1, completions=10))
+    seen = wait_until(lambda: len(seen := bench.look()) == 2 and seen, "two pods wait")
+    assert all(id.startswith(f"{bench.namespace}.pod.sweep-") for id in seen)
+
+
+def test_selectors_limit_the_hosts_and_another_owners_gate_is_respected(bench):
+    picky = bench.create(pod("picky", 1, nodeSelector={"kubernetes.io/hostname": "n3"}))
+    other = bench.create(pod("other", 1, schedulingGates=[{"name": "example.com/data"}]))
+    assert bench.wait(picky, "queued").eligible_hosts == ["n3"]
+    bench.wait(other, "held")
+
+    said = subprocess.run([*FAIRHOURS, "agent", "kubernetes", "hand-back"], capture_output=True, text=True)
+
+    assert said.stdout == "Pods handed back to the scheduler: 2\n"
+    assert (bench.gates("picky"), bench.gates("other")) == ([], ["example.com/data"])
+
+
+def test_a_pod_that_would_not_fit_keeps_its_gate(bench):
+    greedy = pod("greedy", 1)
+    greedy["spec"]["containers"][0]["resources"]["requests"] = {"memory": "1Ti"}
+    id = bench.create(greedy)
+    bench.wait(id, "queued")
+    with pytest.raises(BackendError, match="n1 has too little free memory"):
+        bench.backend.start(decision("start", id, n1=1))
+    assert bench.gates("greedy") == ["fairhours/budget"]
+
+
+def test_a_gang_that_binds_only_in_part_is_evicted(bench, kubernetes, monkeypatch):
+    monkeypatch.setattr(moves, "BIND_SECONDS", 1)
+    id = bench.create(job("pair", 2, 8))
+    bench.wait(id, "queued")
+    kubernetes.patch("/api/v1/nodes/n2", {"spec": {"unschedulable": True}})
+    bench.start(id, n1=8, n2=8)
+
+    bench.wait(id, "stopping")
+
+    (container,) = bench.containers(1)
+    container.exit_code = 143
+    wait_until(lambda: bench.look() and bench.outcomes(id) == ["failed"], "its run has failed")
+    assert bench.hosts["n2"].state == "draining"
+
+
+def test_a_disruption_budget_fails_the_stop_and_no_pod_is_evicted(bench, kubernetes):
+    id = bench.create(job("pair", 2, 8))
+    bench.wait(id, "queued")
+    bench.start(id, n1=8, n2=8)
+    bench.containers(2)
+    budget = {"metadata": {"name": "keep"}, "spec": {"minAvailable": 2, "selector": {}}}
+    kubernetes.api.post(f"/apis/policy/v1/namespaces/{bench.namespace}/poddisruptionbudgets", json=budget)
+
+    with pytest.raises(BackendError, match="disruption budget"):
+        bench.stop(id, grace_seconds=1)
+
+    assert not any("deletionTimestamp" in item["metadata"] for item in kubernetes.pods())
+
+
+def test_a_pod_that_came_and_went_between_two_looks_is_charged(bench, kubernetes):
+    bench.restart("observe")
+    bench.look()
+    id = bench.create(pod("brief", 2))
+    with kubernetes.client(kubernetes.agent_token) as agent:
+        agent.patch(bench.path("brief"), json={"spec": {"schedulingGates": None}}, headers=MERGE)
+    (container,) = bench.containers(1)
+    wait_until(lambda: time.time() > container.started + 1, "it has run a while")
+    kubernetes.api.delete(bench.path("brief"))
+    wait_until(lambda: not kubernetes.pods(), "it is gone")
+
+    (run,) = bench.wait(id, "cancelled").runs
+
+    assert run.hosts == {container.node: 2}
+    assert run.ended - run.started == pytest.approx(container.ended - container.started, abs=2)
+
+
+def test_observe_mode_opens_no_gate_and_order_mode_opens_them_in_order(bench):
+    ids = [bench.create(pod(f"p{number}", 8)) for number in range(5)]
+    ordering = {"accounts": [], "workloads": [{"id": id} for id in reversed(ids)]}
+    for mode, still_gated in (("observe", [0, 1, 2, 3, 4]), ("order", [0])):
+        bench.restart(mode)
+        bench.look()
+        bench.backend.follow(ordering)
+        assert [number for number in range(5) if bench.gates(f"p{number}")] == still_gated
+
+
+def test_a_user_cannot_get_round_the_gate(bench, kubernetes):
+    kubernetes.kubectl(
+        "create", "rolebinding", "ana", "--clusterrole=edit", "--user=ana", "-n", bench.namespace
+    )
+    bench.create(pod("mine", 1))
+    as_ana = {"Impersonate-User": "ana"}
+
+    def lift():
+        reply = kubernetes.api.patch(
+            bench.path("mine"), json={"spec": {"schedulingGates": None}}, headers=MERGE | as_ana
+        )
+        return reply.status_code != 403 and reply  # until the role binding is in force
+
+    assert "only the Fairhours agent may lift" in wait_until(lift, "ana may edit").text
+    pinned = kubernetes.api.post(
+        bench.path("").rstrip("/"), json=pod("pinned", 1, nodeName="n1"), headers=as_ana
+    )
+    assert pinned.status_code == 422
+    accounts = {"metadata": {"annotations": {"fairhours/accounts": "language"}}}
+    remapped = kubernetes.api.patch(
+        f"/api/v1/namespaces/{bench.namespace}", json=accounts, headers=MERGE | as_ana
+    )
+    assert remapped.status_code == 403
+
+
+def test_the_agent_can_do_no_more_than_its_work(bench, kubernetes):
+    bench.create(pod("mine", 1))
+    other_image = {"spec": {"containers": pod("mine", 1)["spec"]["containers"]}}
+    other_image["spec"]["containers"][0]["image"] = "other"
+    with kubernetes.client(kubernetes.agent_token) as agent:
+        assert "not its containers" in agent.patch(bench.path("mine"), json=other_image, headers=MERGE).text
+        relabel = {"metadata": {"labels": {"a": "b"}}}
+        assert "may not change labels" in agent.patch("/api/v1/nodes/n1", json=relabel, headers=MERGE).text
+        assert agent.delete(bench.path("mine")).status_code == 403
+        assert agent.get("/api/v1/secrets").status_code == 403
+
+
+def test_the_agents_own_manifest_is_valid(kubernetes):
+    said = kubernetes.kubectl(
+        "apply", "--dry-run=server", "--validate=strict", "-f", MANIFESTS / "agent.yaml"
+    )
+    assert said.startswith("statefulset.apps/agent created")
