@@ -3,7 +3,9 @@ from django.urls import path
 from scheduler.submissions import views
 
 api = [
-    path("clusters/<cluster>/workloads/", views.SubmitView.as_view(), name="workloads"),
-    path("clusters/<cluster>/workloads/<path:workload>/cancel/", views.CancelView.as_view(), name="cancel"),
-    path("clusters/<cluster>/workloads/<path:workload>/logs/", views.LogsView.as_view(), name="logs"),
+    path("clusters/<str:cluster>/workloads/", views.SubmitView.as_view(), name="workloads"),
+    path(
+        "clusters/<str:cluster>/workloads/<path:workload>/cancel/", views.CancelView.as_view(), name="cancel"
+    ),
+    path("clusters/<str:cluster>/workloads/<path:workload>/logs/", views.LogsView.as_view(), name="logs"),
 ]

@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import status
 from rest_framework.request import Request
@@ -8,9 +7,9 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from budgets.authentication import IsBackendOrAdmin, IsPerson
-from budgets.models import Cluster
-from common.views import person
+from budgets.lookups import cluster_named
 from common.errors import Conflict, Forbidden
+from common.views import person
 from scheduler.api.serializers import WorkloadDetailSerializer
 from scheduler.api.workloads import WorkloadsView, detail_of, find_workload
 from scheduler.models import Workload
@@ -30,7 +29,7 @@ class SubmitView(WorkloadsView):
         responses={201: WorkloadDetailSerializer},
     )
     def post(self, request: Request, cluster: str) -> Response:
-        found = get_object_or_404(Cluster, name=cluster)
+        found = cluster_named(cluster)
         workload = submit(found, actor=person(request), **serializers.SubmissionSerializer.read(request.data))
         return Response(detail_of(workload, request), status=status.HTTP_201_CREATED)
 

@@ -89,7 +89,7 @@ def complete_account(incomplete: str) -> list[str]:
 def complete_workload(context: typer.Context, incomplete: str) -> list[str]:
     def newest(client: "Client") -> list[str]:
         cluster = choose_cluster(client, context.params.get("cluster"))
-        return [row["id"] for row in islice(client.workloads(cluster, user=client.me()["username"]), 100)]
+        return [row["id"] for row in islice(client.workloads(cluster, user=client.me()["name"]), 100)]
 
     return _suggest(incomplete, newest)
 

@@ -55,7 +55,7 @@ def queue(
         found = client.workloads(
             cluster,
             state=",".join(ENDED_STATES if ended else LIVE_STATES),
-            user=client.me()["username"] if mine else user,
+            user=client.me()["name"] if mine else user,
             account=account,
         )
         rows = list(islice(found, MOST_ENDED)) if ended else sorted(found, key=_place_in_list)
