@@ -20,11 +20,10 @@ def take_lock() -> None:
 
 
 def renew_stamp() -> None:
-    """Take the lock, and make every cache stale.
+    """Make every cache stale. Call it under the lock.
 
     The stamp is random, not counted, so that one from a transaction that was rolled back never returns.
     """
-    take_lock()
     Stamp.objects.update(value=uuid4())
 
 
@@ -39,6 +38,12 @@ def remembered(key: Hashable, load: Callable[[], Value]) -> Value:
         if before == stamp:  # else a write came between the queries of `load`
             _cache[key] = (stamp, value)
             return value
+
+
+def still_true() -> dict[Hashable, Any]:
+    """All that is remembered and not stale, by key."""
+    stamp = _read_stamp()
+    return {key: value for key, (held_at, value) in _cache.copy().items() if held_at == stamp}
 
 
 def _read_stamp() -> UUID | None:

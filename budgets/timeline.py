@@ -15,7 +15,7 @@ from operator import itemgetter
 from budgets.assembly import NOTHING, LoanTerms, Place, assemble
 from budgets.models import Cap, Cluster, Loan, Move, Node, Share
 from budgets.models.shares import share_from_text, share_to_text
-from budgets.stamp import remembered
+from budgets.stamp import remembered, still_true
 from budgets.tree import Budget
 
 BUDGETS_KEPT = 64  # for each cluster: those of a busy window, which every tick asks for
@@ -35,7 +35,12 @@ def budgets_between(cluster: Cluster, start: int, end: int) -> list[tuple[int, B
 
 
 def timeline_of(cluster: Cluster) -> "Timeline":
-    return remembered(("timeline", cluster.pk), lambda: Timeline(cluster.pk))
+    return remembered(cluster.pk, lambda: Timeline(cluster.pk))
+
+
+def remembered_timelines() -> dict[int, "Timeline"]:
+    """Those that need no reading, by cluster id."""
+    return {key: value for key, value in still_true().items() if isinstance(key, int)}
 
 
 class Timeline:

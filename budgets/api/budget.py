@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from budgets.accounts import Accounts
-from budgets.api.fields import ShareField, Strict, actor_of, cap_field, reason_field
+from budgets.api.fields import ShareField, Strict, cap_field, reason_field
 from budgets.authentication import IsAdmin, IsBackendOrPerson
 from budgets.lookups import cluster_named
 from budgets.models import Cluster
@@ -25,6 +25,7 @@ from common import clock
 from common.api import MomentField
 from common.errors import Stale
 from common.tables.source import TREE_LIMITS
+from common.views import parsed, person
 
 
 class CsvParser(BaseParser):
@@ -94,9 +95,8 @@ class WholeBudget(APIView):
 
     @extend_schema(parameters=[ReadOptions], responses=BudgetSerializer)
     def get(self, request: Request, cluster: str) -> Response:
-        options = ReadOptions(data=request.query_params)
-        options.is_valid(raise_exception=True)
-        return _reply(cluster_named(cluster), options.validated_data.get("at", clock.now()), [])
+        moment = parsed(ReadOptions, request.query_params).get("at", clock.now())
+        return _reply(cluster_named(cluster), moment, [])
 
     @extend_schema(request=A_BUDGET, parameters=[WriteOptions, IF_MATCH], responses=BudgetSerializer)
     def put(self, request: Request, cluster: str) -> Response:
@@ -104,7 +104,7 @@ class WholeBudget(APIView):
         found = cluster_named(cluster)
         options = WriteOptions.read(request.query_params.dict())
         rows, notes = _rows_of(request, found)
-        applied = apply_budget(found, rows, actor=actor_of(request), version=_expected(request), **options)
+        applied = apply_budget(found, rows, actor=person(request), version=_expected(request), **options)
         return _reply(found, clock.now(), notes + applied.notes)
 
 

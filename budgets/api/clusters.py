@@ -4,11 +4,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from budgets.api.fields import Listing, Strict, actor_of, reason_field
+from budgets.api.fields import Listing, Strict, reason_field
 from budgets.authentication import IsAdmin, IsBackendOrPerson, IsPerson
 from budgets.lookups import cluster_named
 from budgets.models import Cluster
 from budgets.services.clusters import SETTINGS, change_settings, create_cluster
+from common.views import person
 
 
 class ClusterSerializer(Strict, serializers.ModelSerializer):
@@ -41,7 +42,7 @@ class Clusters(Listing):
     @extend_schema(responses={201: ClusterSerializer})
     def post(self, request: Request) -> Response:
         """Create a cluster. It starts in `observe` mode unless told otherwise."""
-        cluster = create_cluster(actor=actor_of(request), **ClusterSerializer.read(request.data))
+        cluster = create_cluster(actor=person(request), **ClusterSerializer.read(request.data))
         return Response(ClusterSerializer(cluster).data, status=201)
 
 
@@ -58,5 +59,5 @@ class OneCluster(APIView):
         """Change its mode, policy or other settings."""
         found = cluster_named(cluster)
         settings = ClusterSettingsSerializer.read(request.data, partial=True)
-        change_settings(found, actor=actor_of(request), **settings)
+        change_settings(found, actor=person(request), **settings)
         return Response(ClusterSerializer(found).data)

@@ -10,7 +10,6 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.generics import GenericAPIView
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from budgets.history import MAX_REASON_LENGTH
@@ -118,8 +117,3 @@ class Listing(GenericAPIView):
 
     def page(self, rows: QuerySet | list, show: Callable[[list], Any]) -> Response:
         return self.get_paginated_response(show(list(self.paginate_queryset(rows) or ())))
-
-
-def actor_of(request: Request) -> Any:
-    """The User: permissions have turned everyone else away by now."""
-    return request.user

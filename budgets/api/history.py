@@ -9,13 +9,14 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from budgets import history
-from budgets.api.fields import Listing, Reason, actor_of
+from budgets.api.fields import Listing, Reason
 from budgets.authentication import IsAdmin
 from budgets.descriptions import Describer
 from budgets.lookups import cluster_named, node_with_path
 from budgets.models import Change, Node
 from budgets.rights import Rights
 from common.api import MomentField
+from common.views import person
 
 
 class ChangeLineSerializer(serializers.Serializer):
@@ -64,7 +65,7 @@ class Undo(APIView):
     def post(self, request: Request, cluster: str, change: int) -> Response:
         """Reverse a change from now on. 409 if what it changed has been changed again."""
         found = get_object_or_404(history.history_of(cluster_named(cluster)), pk=change)
-        return changed(request, history.undo(found, actor=actor_of(request), **Reason.read(request.data)))
+        return changed(request, history.undo(found, actor=person(request), **Reason.read(request.data)))
 
 
 def changed(request: Request, change: Change) -> Response:
@@ -73,7 +74,7 @@ def changed(request: Request, change: Change) -> Response:
 
 
 def _show(request: Request, changes: Iterable[Change]) -> Any:
-    describer, rights = Describer(), Rights(actor_of(request))
+    describer, rights = Describer(), Rights(person(request))
     rows = [
         vars(change)
         | {

@@ -5,12 +5,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from budgets.api.fields import Listing, Reason, ShareField, Strict, actor_of, reason_field
+from budgets.api.fields import Listing, Reason, ShareField, Strict, reason_field
 from budgets.api.history import ChangeSerializer, changed
 from budgets.lookups import cluster_named, node_with_path
 from budgets.plans import open_loans
 from budgets.services import loans
 from common.api import MomentField
+from common.views import person
 
 
 class NewLoanSerializer(Strict):
@@ -42,7 +43,7 @@ class Loans(Listing):
         """Lend part of a share to a sibling. It goes back by itself when the loan ends."""
         found, body = cluster_named(cluster), NewLoanSerializer.read(request.data)
         lender_id, borrower_id = (node_with_path(body.pop(side), side) for side in ("lender", "borrower"))
-        loan = loans.lend(found, lender_id, borrower_id, actor=actor_of(request), **body)
+        loan = loans.lend(found, lender_id, borrower_id, actor=person(request), **body)
         return Response(LoanSerializer(loan).data, status=201)
 
 
@@ -51,4 +52,4 @@ class EndLoan(APIView):
     def post(self, request: Request, cluster: str, loan: int) -> Response:
         """End it now. Either side may."""
         found = get_object_or_404(cluster_named(cluster).loans, pk=loan)
-        return changed(request, loans.end_loan(found, actor=actor_of(request), **Reason.read(request.data)))
+        return changed(request, loans.end_loan(found, actor=person(request), **Reason.read(request.data)))

@@ -10,13 +10,14 @@ from rest_framework.views import APIView
 from budgets.accounts import Accounts
 from budgets.api import fields
 from budgets.api.budget import BudgetNodeSerializer, show_node
-from budgets.api.fields import ShareField, Strict, actor_of
+from budgets.api.fields import ShareField, Strict
 from budgets.lookups import cluster_named, parent_with_path
 from budgets.models import Cluster
 from budgets.services import nodes
 from budgets.timeline import budget_at
 from budgets.tree import KINDS, MAX_NODES
 from common import clock
+from common.views import person
 
 
 class NodeSerializer(BudgetNodeSerializer):
@@ -67,7 +68,7 @@ class Nodes(APIView):
         found, body = cluster_named(cluster), NewNodesSerializer.read(request.data)
         entries = [(node["name"], node["share"]) for node in body.pop("nodes")]
         parent_id = parent_with_path(body.pop("parent"))
-        added = nodes.add_nodes(found, parent_id, entries, actor=actor_of(request), **body)
+        added = nodes.add_nodes(found, parent_id, entries, actor=person(request), **body)
         budget, accounts = budget_at(found, clock.now()), Accounts.load()
         return Response(
             {"nodes": [show_node(found, budget[node.pk], accounts) for node in added]}, status=201
@@ -85,7 +86,7 @@ class Rename(APIView):
     def post(self, request: Request, cluster: str, node: int) -> Response:
         """Its old path still finds it."""
         found = _cluster_with(cluster, node)
-        nodes.rename_node(node, actor=actor_of(request), **RenameSerializer.read(request.data))
+        nodes.rename_node(node, actor=person(request), **RenameSerializer.read(request.data))
         return _reply(found, node)
 
 
@@ -95,7 +96,7 @@ class Move(APIView):
         """With no `share`, it keeps its hours as far as the new parent has them unassigned."""
         found, body = _cluster_with(cluster, node), MoveSerializer.read(request.data)
         parent_id = parent_with_path(body.pop("parent"))
-        return _reply(found, node, *nodes.move_node(found, node, parent_id, actor=actor_of(request), **body))
+        return _reply(found, node, *nodes.move_node(found, node, parent_id, actor=person(request), **body))
 
 
 class Archive(APIView):
@@ -103,7 +104,7 @@ class Archive(APIView):
     def post(self, request: Request, cluster: str, node: int) -> Response:
         """With all beneath it, on every cluster. Running work goes on."""
         found = _cluster_with(cluster, node)
-        nodes.archive_node(node, actor=actor_of(request), **NodeChangeSerializer.read(request.data))
+        nodes.archive_node(node, actor=person(request), **NodeChangeSerializer.read(request.data))
         return _reply(found, node)
 
 
@@ -111,7 +112,7 @@ class Managers(APIView):
     @extend_schema(request=ManagersSerializer, responses=NodeSerializer)
     def put(self, request: Request, cluster: str, node: int) -> Response:
         found, body = _cluster_with(cluster, node), ManagersSerializer.read(request.data)
-        nodes.name_managers(node, body.pop("managers"), actor=actor_of(request), **body)
+        nodes.name_managers(node, body.pop("managers"), actor=person(request), **body)
         return _reply(found, node)
 
 

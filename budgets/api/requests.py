@@ -11,12 +11,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from budgets.api.fields import ClusterField, HoursField, Listing, Strict, actor_of, reason_field
+from budgets.api.fields import ClusterField, HoursField, Listing, Strict, reason_field
 from budgets.lookups import node_with_path, parent_with_path
 from budgets.models import TimeRequest
 from budgets.rights import Rights
 from budgets.services import grants, requests
 from common.api import MomentField
+from common.views import parsed, person
 
 
 class RequestTermsSerializer(Strict):
@@ -82,25 +83,21 @@ class Requests(Listing):
         operation_id="requests_list", parameters=[RequestFilter], responses=TimeRequestSerializer(many=True)
     )
     def get(self, request: Request) -> Response:
-        wanted = RequestFilter(data=request.query_params)
-        wanted.is_valid(raise_exception=True)
         rows: Any = requests.all_requests()
-        match wanted.validated_data["show"]:
+        match parsed(RequestFilter, request.query_params)["show"]:
             case "open":
                 rows = rows.filter(state=TimeRequest.State.OPEN)
             case "mine":
-                rows = rows.filter(asker=actor_of(request))
+                rows = rows.filter(asker=person(request))
             case "to-decide":
-                rows = requests.waiting_for(actor_of(request))
+                rows = requests.waiting_for(person(request))
         return self.page(rows, lambda rows: _show(request, rows))
 
     @extend_schema(request=NewTimeRequestSerializer, responses={201: TimeRequestSerializer})
     def post(self, request: Request) -> Response:
         """Ask for more time for a node that you hold or manage."""
         body = NewTimeRequestSerializer.read(request.data)
-        asked = requests.ask(
-            node_id=node_with_path(body.pop("node"), "node"), actor=actor_of(request), **body
-        )
+        asked = requests.ask(node_id=node_with_path(body.pop("node"), "node"), actor=person(request), **body)
         return _reply(request, asked, status=201)
 
 
@@ -115,7 +112,7 @@ class OneRequest(APIView):
         asked = get_object_or_404(requests.all_requests(), pk=number)
         terms = {"amount": asked.amount, "until": asked.until, "reason": asked.reason}
         terms |= RequestTermsSerializer.read(request.data, partial=True)
-        requests.amend(asked, actor=actor_of(request), **terms)  # type: ignore[arg-type]
+        requests.amend(asked, actor=person(request), **terms)  # type: ignore[arg-type]
         return _reply(request, asked)
 
 
@@ -123,7 +120,7 @@ class Withdraw(APIView):
     @extend_schema(request=None, responses=TimeRequestSerializer)
     def post(self, request: Request, number: int) -> Response:
         asked = get_object_or_404(requests.all_requests(), pk=number)
-        requests.withdraw(asked, actor=actor_of(request))
+        requests.withdraw(asked, actor=person(request))
         return _reply(request, asked)
 
 
@@ -135,7 +132,7 @@ class Grant(APIView):
         body: dict[str, Any] = {"amount": asked.amount, "until": asked.until, "revision": asked.revision}
         body |= GrantSerializer.read(request.data)
         lender_id = parent_with_path(body.pop("lender"), "lender")
-        grants.grant(asked, lender_id=lender_id, actor=actor_of(request), **body)
+        grants.grant(asked, lender_id=lender_id, actor=person(request), **body)
         return _reply(request, asked)
 
 
@@ -143,7 +140,7 @@ class Decline(APIView):
     @extend_schema(request=RequestAnswerSerializer, responses=TimeRequestSerializer)
     def post(self, request: Request, number: int) -> Response:
         asked = get_object_or_404(requests.all_requests(), pk=number)
-        requests.decline(asked, actor=actor_of(request), **RequestAnswerSerializer.read(request.data))
+        requests.decline(asked, actor=person(request), **RequestAnswerSerializer.read(request.data))
         return _reply(request, asked)
 
 
@@ -152,12 +149,12 @@ class PassUp(APIView):
     def post(self, request: Request, number: int) -> Response:
         """Hand it to the managers one level higher."""
         asked = get_object_or_404(requests.all_requests(), pk=number)
-        requests.pass_up(asked, actor=actor_of(request), **RequestAnswerSerializer.read(request.data))
+        requests.pass_up(asked, actor=person(request), **RequestAnswerSerializer.read(request.data))
         return _reply(request, asked)
 
 
 def _show(request: Request, rows: Iterable[TimeRequest]) -> Any:
-    return TimeRequestSerializer(rows, many=True, context={"rights": Rights(actor_of(request))}).data
+    return TimeRequestSerializer(rows, many=True, context={"rights": Rights(person(request))}).data
 
 
 def _reply(request: Request, asked: TimeRequest, status: int = 200) -> Response:

@@ -13,7 +13,7 @@ from rest_framework.views import APIView
 from budgets.accounts import Accounts
 from budgets.api import fields
 from budgets.api.budget import BudgetNodeSerializer, show_node
-from budgets.api.fields import HoursField, Listing, Reason, ShareField, Strict, actor_of
+from budgets.api.fields import HoursField, Listing, Reason, ShareField, Strict
 from budgets.api.history import ChangeSerializer, changed
 from budgets.lookups import cluster_named, node_with_path, parent_with_path
 from budgets.models import ScheduledChange
@@ -25,6 +25,7 @@ from budgets.services import shares
 from budgets.timeline import budget_at
 from common import clock
 from common.api import MomentField
+from common.views import person
 
 
 class Parent(Strict):
@@ -109,7 +110,7 @@ class Shares(APIView):
         found, body = cluster_named(cluster), NewSharesSerializer.read(request.data)
         parent_id = parent_with_path(body.pop("parent"))
         body["shares"], body["caps"] = (_by_id(parent_id, body[key], key) for key in ("shares", "caps"))
-        return changed(request, shares.set_shares(found, parent_id, actor=actor_of(request), **body))
+        return changed(request, shares.set_shares(found, parent_id, actor=person(request), **body))
 
 
 class SharesPreview(APIView):
@@ -129,9 +130,7 @@ class Copy(APIView):
         """Give everything beneath a node the shares that it has on another cluster."""
         found, body = cluster_named(cluster), CopySerializer.read(request.data)
         parent_id = parent_with_path(body.pop("parent"))
-        return changed(
-            request, shares.copy_shares(found, parent_id=parent_id, actor=actor_of(request), **body)
-        )
+        return changed(request, shares.copy_shares(found, parent_id=parent_id, actor=person(request), **body))
 
 
 class CopyPreview(APIView):
@@ -158,13 +157,13 @@ class CancelScheduledChange(APIView):
         found = cluster_named(cluster)
         change = get_object_or_404(found.scheduled_changes, pk=scheduled)
         return changed(
-            request, shares.cancel_scheduled(change, actor=actor_of(request), **Reason.read(request.data))
+            request, shares.cancel_scheduled(change, actor=person(request), **Reason.read(request.data))
         )
 
 
 def _managed_parent(request: Request, body: dict[str, Any]) -> int | None:
     parent_id = parent_with_path(body["parent"])
-    Rights(actor_of(request)).require(parent_id)
+    Rights(person(request)).require(parent_id)
     return parent_id
 
 

@@ -5,9 +5,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from budgets.api.fields import ClusterField, Listing, Strict, actor_of
+from budgets.api.fields import ClusterField, Listing, Strict
 from budgets.services import tokens
 from common.api import MomentField
+from common.views import person
 
 
 class NewTokenSerializer(Strict):
@@ -35,12 +36,12 @@ class Tokens(Listing):
     @extend_schema(responses=TokenSerializer(many=True))
     def get(self, request: Request) -> Response:
         """Your own; an admin sees all."""
-        visible = tokens.visible_to(actor_of(request))
+        visible = tokens.visible_to(person(request))
         return self.page(visible, lambda rows: TokenSerializer(rows, many=True).data)
 
     @extend_schema(request=NewTokenSerializer, responses={201: IssuedTokenSerializer})
     def post(self, request: Request) -> Response:
-        body, actor = NewTokenSerializer.read(request.data), actor_of(request)
+        body, actor = NewTokenSerializer.read(request.data), person(request)
         token, secret = tokens.issue_token(body.pop("cluster") or actor, actor=actor, **body)
         reply = {**TokenSerializer(token).data, "token": secret}
         return Response(reply, status=201, headers={"Cache-Control": "no-store"})
@@ -49,6 +50,6 @@ class Tokens(Listing):
 class Revoke(APIView):
     @extend_schema(request=None, responses=TokenSerializer)
     def post(self, request: Request, number: int) -> Response:
-        token = get_object_or_404(tokens.visible_to(actor_of(request)), pk=number)
-        tokens.revoke_token(token, actor=actor_of(request))
+        token = get_object_or_404(tokens.visible_to(person(request)), pk=number)
+        tokens.revoke_token(token, actor=person(request))
         return Response(TokenSerializer(token).data)

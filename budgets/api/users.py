@@ -6,10 +6,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from budgets.api.fields import Listing, Strict, actor_of
+from budgets.api.fields import Listing, Strict
 from budgets.authentication import IsAdmin
 from budgets.rights import Rights
 from budgets.services import users
+from common.views import person
 
 
 def _password(**options: bool) -> serializers.CharField:
@@ -62,7 +63,7 @@ class Users(Listing):
 
     @extend_schema(request=NewUserSerializer, responses={201: UserSerializer})
     def post(self, request: Request) -> Response:
-        user = users.add_user(actor=actor_of(request), **NewUserSerializer.read(request.data))
+        user = users.add_user(actor=person(request), **NewUserSerializer.read(request.data))
         return Response(UserSerializer(user).data, status=201)
 
 
@@ -76,7 +77,7 @@ class OneUser(APIView):
     @extend_schema(request=UserChangeSerializer, responses=UserSerializer)
     def patch(self, request: Request, name: str) -> Response:
         user = get_object_or_404(User, username=name)
-        users.change_user(user, actor=actor_of(request), **UserChangeSerializer.read(request.data))
+        users.change_user(user, actor=person(request), **UserChangeSerializer.read(request.data))
         return Response(UserSerializer(user).data)
 
 
@@ -89,5 +90,5 @@ class Me(APIView):
 class MyPassword(APIView):
     @extend_schema(request=NewPasswordSerializer, responses={204: None})
     def post(self, request: Request) -> Response:
-        users.change_own_password(actor_of(request), **NewPasswordSerializer.read(request.data))
+        users.change_own_password(person(request), **NewPasswordSerializer.read(request.data))
         return Response(status=204)

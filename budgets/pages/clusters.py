@@ -10,7 +10,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from budgets.models import Cluster
-from budgets.pages.scope import Scope, posted, reason_field, user_of
+from budgets.pages.scope import Scope, posted, reason_field
 from budgets.proposals import fingerprint
 from budgets.rights import require_admin
 from budgets.services import clusters, whole_budget
@@ -18,6 +18,7 @@ from common.durations import format_duration, parse_duration
 from common.errors import Refused
 from common.forms import WholeNumberField, refusals_on
 from common.tables.source import TREE_LIMITS
+from common.views import person
 
 DIFFERENCES_SHOWN = 200
 EXAMPLE = (
@@ -112,11 +113,11 @@ class ApplyForm(forms.Form):
 
 
 def new_cluster(request: HttpRequest) -> HttpResponse:
-    require_admin(user_of(request))
+    require_admin(person(request))
     form = NewClusterForm(posted(request))
     if form.is_valid():
         with refusals_on(form):
-            cluster = clusters.create_cluster(actor=user_of(request), **form.cleaned_data)
+            cluster = clusters.create_cluster(actor=person(request), **form.cleaned_data)
             messages.success(request, f"Created {cluster}. Next, give it a budget.")
             return redirect("budget-upload", cluster.name)
     lead = "A cluster has one kind of GPU. Its hosts appear when its backend first reports."

@@ -11,12 +11,13 @@ from django.urls import reverse
 from budgets import history
 from budgets.descriptions import Describer, steps_of
 from budgets.models import Change, Node
-from budgets.pages.scope import Scope, node_in_query, posted, reason_field, user_of
+from budgets.pages.scope import Scope, node_in_query, posted, reason_field
 from budgets.rights import Rights, require_admin
 from common import clock
 from common.forms import refusals_on
 from common.paging import page_of
 from common.tables.downloads import csv_download
+from common.views import person
 
 CHANGES_A_PAGE = 25
 LINES_SHOWN = 6
@@ -37,11 +38,11 @@ def subtree_history(request: HttpRequest, cluster: str) -> HttpResponse:
 
 
 def access_history(request: HttpRequest) -> HttpResponse:
-    require_admin(user_of(request))
+    require_admin(person(request))
     if "csv" in request.GET:
         return _as_csv("users-and-tokens-history", history.history_of_access())
     page = page_of(request, history.history_of_access(), CHANGES_A_PAGE)
-    entries = _entries(page, Rights(user_of(request)), LINES_SHOWN)
+    entries = _entries(page, Rights(person(request)), LINES_SHOWN)
     return render(request, "budgets/history.html", {"page": page, "entries": entries})
 
 

@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from budgets.models import TimeRequest
-from budgets.pages.scope import Scope, node_in_query, posted, reason_field, user_of
+from budgets.pages.scope import Scope, node_in_query, posted, reason_field
 from budgets.services import grants, requests
 from budgets.tree import PERSON, BudgetNode
 from budgets.words import weekly, weekly_words
@@ -20,6 +20,7 @@ from common.errors import Forbidden
 from common.forms import LocalMomentField, NumberField, refusals_on
 from common.paging import page_of
 from common.tables.downloads import csv_download
+from common.views import person
 
 WAITING_SHOWN = 20
 
@@ -67,7 +68,7 @@ class DecisionForm(forms.Form):
 
 
 def listing(request: HttpRequest) -> HttpResponse:
-    user, mine = user_of(request), request.GET.get("show") != "all"
+    user, mine = person(request), request.GET.get("show") != "all"
     rows = requests.all_requests().filter(asker=user) if mine else requests.all_requests()
     if "csv" in request.GET:
         return _as_csv(rows)
@@ -127,7 +128,7 @@ def one(request: HttpRequest, number: int) -> HttpResponse:
 @require_POST
 def withdraw(request: HttpRequest, number: int) -> HttpResponse:
     asked = get_object_or_404(requests.all_requests(), pk=number)
-    requests.withdraw(asked, actor=user_of(request))
+    requests.withdraw(asked, actor=person(request))
     return Scope(request, asked.cluster.name, None).done("Withdrew your request.", reverse("requests"))
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.contrib.auth.models import User
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -19,11 +18,7 @@ from budgets.timeline import budget_at
 from budgets.words import weekly
 from common import clock
 from common.errors import Conflict, Refused
-
-
-def user_of(request: HttpRequest) -> User:
-    assert isinstance(request.user, User)  # the middleware lets nobody else reach a page
-    return request.user
+from common.views import person
 
 
 def posted(request: HttpRequest) -> Any:
@@ -56,7 +51,7 @@ class Scope:
 
     def __init__(self, request: HttpRequest, cluster: str, node_id: int | None) -> None:
         self.request = request
-        self.user = user_of(request)
+        self.user = person(request)
         self.cluster = cluster_named(cluster)
         self.budget = budget_at(self.cluster, clock.now())
         self.rights = Rights(self.user)

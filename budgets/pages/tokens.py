@@ -7,12 +7,13 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from budgets.models import Cluster, Token
-from budgets.pages.scope import posted, user_of
+from budgets.pages.scope import posted
 from budgets.services import tokens
 from common import clock
 from common.forms import refusals_on
 from common.paging import page_of
 from common.tables.downloads import csv_download
+from common.views import person
 
 LIFETIMES = [("", "Never"), (7, "In a week"), (30, "In 30 days"), (90, "In 90 days"), (365, "In a year")]
 
@@ -32,7 +33,7 @@ class TokenForm(forms.Form):
 
 @never_cache
 def listing(request: HttpRequest) -> HttpResponse:
-    user = user_of(request)
+    user = person(request)
     if "csv" in request.GET:
         header = ["name", "user", "cluster", "prefix", "state", "created", "expires", "last_used"]
         return csv_download("tokens", header, map(_csv_row, tokens.visible_to(user)))
@@ -62,8 +63,8 @@ def listing(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def revoke(request: HttpRequest, number: int) -> HttpResponse:
-    token = get_object_or_404(tokens.visible_to(user_of(request)), pk=number)
-    tokens.revoke_token(token, actor=user_of(request))
+    token = get_object_or_404(tokens.visible_to(person(request)), pk=number)
+    tokens.revoke_token(token, actor=person(request))
     messages.success(request, f"Revoked {token.name}.")
     return redirect("tokens")
 

@@ -8,13 +8,14 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from budgets.models import Manager, Node
-from budgets.pages.scope import posted, user_of
+from budgets.pages.scope import posted
 from budgets.rights import require_admin
 from budgets.services import users
 from budgets.words import some_of
 from common.forms import refusals_on
 from common.paging import page_of
 from common.tables.downloads import csv_download
+from common.views import person
 
 
 def _password(
@@ -53,7 +54,7 @@ class PasswordForm(forms.Form):
 
 
 def listing(request: HttpRequest) -> HttpResponse:
-    require_admin(user_of(request))
+    require_admin(person(request))
     sought = request.GET.get("q", "").strip()[:200]
     found = User.objects.filter(Q(username__icontains=sought) | Q(email__icontains=sought)).order_by(
         "username"
@@ -64,7 +65,7 @@ def listing(request: HttpRequest) -> HttpResponse:
     form = NewUserForm(posted(request))
     if form.is_valid():
         with refusals_on(form):
-            messages.success(request, f"Added {users.add_user(actor=user_of(request), **form.cleaned_data)}.")
+            messages.success(request, f"Added {users.add_user(actor=person(request), **form.cleaned_data)}.")
             return redirect("users")
     page = page_of(request, found)
     context = {
@@ -78,14 +79,14 @@ def listing(request: HttpRequest) -> HttpResponse:
 
 
 def one(request: HttpRequest, number: int) -> HttpResponse:
-    require_admin(user_of(request))
+    require_admin(person(request))
     user = get_object_or_404(User, pk=number)
     form = UserForm(
         posted(request), initial={"email": user.email, "admin": user.is_superuser, "active": user.is_active}
     )
     if form.is_valid():
         with refusals_on(form):
-            users.change_user(user, actor=user_of(request), **form.cleaned_data)
+            users.change_user(user, actor=person(request), **form.cleaned_data)
             messages.success(request, f"Saved {user}.")
             if user != request.user:
                 return redirect("users")
@@ -103,7 +104,7 @@ def one(request: HttpRequest, number: int) -> HttpResponse:
 
 
 def change_password(request: HttpRequest) -> HttpResponse:
-    user, form = user_of(request), PasswordForm(posted(request))
+    user, form = person(request), PasswordForm(posted(request))
     if form.is_valid():
         with refusals_on(form):
             users.change_own_password(user, **form.cleaned_data)

@@ -16,8 +16,8 @@ from budgets.models.shares import share_to_text
 from budgets.rights import Rights
 from budgets.services.checks import check_shares, checked_paths
 from budgets.signals import budget_changed, send_after_commit
-from budgets.stamp import renew_stamp
-from budgets.timeline import Timeline, timeline_of
+from budgets.stamp import renew_stamp, take_lock
+from budgets.timeline import Timeline, remembered_timelines, timeline_of
 from budgets.tree import PERSON
 from common import clock
 from common.errors import Conflict
@@ -44,12 +44,13 @@ class Edit:
     """Make one inside a transaction, call its setters, then `commit` it. Other writers wait meanwhile."""
 
     def __init__(self, actor: User | None) -> None:
-        renew_stamp()
+        take_lock()
         self.now = clock.now()  # read under the lock, so that changes are dated in the order they were made
         self.actor = actor
         self.rights = Rights(actor)
         self.accounts = self.rights.accounts
-        self._timelines: dict[int, Timeline] = {}
+        self._timelines = remembered_timelines()
+        renew_stamp()  # or a half-made edit could be cached under a stamp that outlives its rollback
         self._steps: dict[tuple[str, int, int | None], Step] = {}
         self._added: set[int] = set()
         self._changed_since: dict[int, int] = {}

@@ -15,7 +15,7 @@ from budgets.files import read_budget
 from budgets.models import Change, Cluster
 from budgets.rights import require_admin
 from budgets.services.edit import Edit, place_of
-from budgets.timeline import timeline_of
+from budgets.timeline import budget_at, timeline_of
 from budgets.tree import PERSON, PROJECT, Budget, BudgetNode, BudgetRow, percent_text
 from common import clock
 from common.errors import Refused, Stale
@@ -58,14 +58,14 @@ def budget_version(cluster: Cluster) -> int:
 
 def read_file(cluster: Cluster, content: bytes) -> tuple[list[BudgetRow], list[str]]:
     """The rows of a CSV, TSV or Excel file, and notes on how it was read."""
-    present = timeline_of(cluster).at(clock.now())
+    present = budget_at(cluster, clock.now())
     file = read_budget(content, standing={node.path: node.own_share for node in present if not node.archived})
     return file.rows, [*file.notes, *(f"Line {row.line} was skipped: {row.reason}." for row in file.skipped)]
 
 
 def preview_budget(cluster: Cluster, rows: Iterable[BudgetRow], *, archive: bool = False) -> BudgetPreview:
     """What `apply_budget` would do. Raises Refused for a bad row; saves nothing."""
-    return _Comparison(cluster, list(rows), archive, clock.now()).preview
+    return _Comparison(cluster, list(rows), archive, Accounts.load(), budget_at(cluster, clock.now())).preview
 
 
 @transaction.atomic
@@ -86,7 +86,9 @@ def apply_budget(
     """
     require_admin(actor)
     edit = Edit(actor)
-    comparison = _Comparison(cluster, list(rows), archive, edit.now)
+    comparison = _Comparison(
+        cluster, list(rows), archive, edit.accounts, edit.timeline(cluster.pk).at(edit.now)
+    )
     preview = comparison.preview
     if version is not None and version != preview.version:
         raise Stale(f"The budget has changed since version {version}: it is at {preview.version} now.")
@@ -104,22 +106,24 @@ def apply_budget(
 class _Comparison:
     """Sets the rows beside the tree as it stands."""
 
-    def __init__(self, cluster: Cluster, rows: Sequence[BudgetRow], archive: bool, now: int) -> None:
+    def __init__(
+        self, cluster: Cluster, rows: Sequence[BudgetRow], archive: bool, accounts: Accounts, present: Budget
+    ) -> None:
         if not rows:
             raise Refused("The budget has no rows.", field="nodes")
         self.cluster = cluster
         self.rows = {row.path: row for row in rows}
         self.wanted = Budget.from_rows(rows)
         self.preview = BudgetPreview(budget_version(cluster), self.wanted)
-        self.accounts = Accounts.load()
-        self.present = timeline_of(cluster).at(now)
+        self.accounts = accounts
+        self.present = present
         self.matches = self._match()
         self.kept = self._within_rounding()
         for node in self.wanted:
             self._compare(node)
         listed = {node.id for node in self.matches.values()}
         self.left_out = [node for node in self.present if not node.archived and node.id not in listed]
-        self.to_archive = self._unused_elsewhere(now) if archive else set()
+        self.to_archive = self._unused_elsewhere() if archive else set()
         for node in self.left_out:
             difference = Difference(node.path, node.kind, node.own_share, NOTHING, ("left out",))
             if node.id in self.to_archive:
@@ -213,11 +217,11 @@ class _Comparison:
                 Difference(old.path, self._kind(node), old.own_share, share, (*also,))
             )
 
-    def _unused_elsewhere(self, now: int) -> set[int]:
+    def _unused_elsewhere(self) -> set[int]:
         unused = {node.id for node in self.left_out}
         for other in Cluster.objects.exclude(pk=self.cluster.pk):
             timeline = timeline_of(other)
-            for moment in timeline.moments(now):
+            for moment in timeline.moments(clock.now()):
                 for node in timeline.at(moment):
                     if node.id in unused and (node.share or node.own_share or node.blank):
                         unused -= {above.id for above in self.accounts.upwards(node.id)}

@@ -1,5 +1,6 @@
 import pytest
 
+from accounting.services.record import set_capacity
 from common.clock import DAY
 from notifications.models import Notification
 from tests.budgets.builders import (
@@ -125,8 +126,8 @@ def test_one_asks_for_ones_own_node_once_and_within_reason():
 
 
 def test_the_askers_recent_use_is_one_link_away():
-    make_lab()
-    assert api_as("pat").get(ask().json()["recent_use"]).json()["path"] == ANA
+    set_capacity(make_lab(), NOW, 100)
+    assert api_as("pat").get(ask().json()["recent_use"]).json()["allocated"] == 22.5 * ONE_GPU
 
 
 @pytest.mark.parametrize("seconds", [None, DAY])
