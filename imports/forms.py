@@ -1,3 +1,5 @@
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 from zoneinfo import available_timezones
@@ -7,6 +9,7 @@ from django import forms
 from budgets.history import MAX_REASON_LENGTH
 from budgets.models import Cluster
 from budgets.tree import MAX_GPUS
+from common import clock
 from common.forms import LocalMomentField, NumberField, WholeNumberField
 
 
@@ -75,3 +78,13 @@ class ExportForm(PeriodForm):
         min_value=0,
         help_text="Optional. Adds the cost of delivered hours to the usage.",
     )
+
+
+def initial_period(query: Mapping[str, Any], start: int, end: int) -> dict[str, int]:
+    """As a link gives it in `?from=&to=`, or else as passed."""
+    period = {"start": start, "end": end}
+    for field, name in (("start", "from"), ("end", "to")):
+        with suppress(ValueError, OverflowError):
+            period[field] = min(max(clock.from_rfc3339(query.get(name, "")), 0), clock.now())
+    period["end"] += -period["end"] % clock.MINUTE  # the form has no seconds
+    return period

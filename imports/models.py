@@ -12,7 +12,8 @@ from budgets.models import Change, Cluster
 from common import clock
 from imports.readers.history import SkippedLines
 
-PATIENCE = 15 * clock.MINUTE
+PATIENCE = 15 * clock.MINUTE  # a task that is silent for longer has died
+UNEXPECTED = "Something went wrong. The service's log has the cause."
 
 
 class Watched(models.Model):
@@ -82,7 +83,7 @@ class Import(Watched):
 
 
 class UploadPart(models.Model):
-    """A piece of the file, until it is applied. It is in the database since a worker may be on another host."""
+    """A piece of a file that is yet to be applied. A worker on another host can read it here."""
 
     upload = models.ForeignKey(Import, models.CASCADE, related_name="parts")
     compressed = models.BinaryField()

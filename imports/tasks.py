@@ -7,7 +7,7 @@ from accounting.services.record import settle
 from budgets.models import Cluster
 from common import clock
 from common.errors import Refused
-from imports.models import Import
+from imports.models import Import, Replay
 
 
 @shared_task
@@ -26,7 +26,16 @@ def settle_ledger(cluster_id: int) -> None:
 
 
 @shared_task
-def keep_house() -> None:
-    from imports.services import uploads
+def replay_history(replay_id: int) -> None:
+    from imports.services import replays
 
+    if replay := Replay.objects.filter(pk=replay_id).first():
+        replays.run_replay(replay)
+
+
+@shared_task
+def keep_house() -> None:
+    from imports.services import replays, uploads
+
+    replays.keep_house()
     uploads.keep_house()

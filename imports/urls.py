@@ -2,9 +2,11 @@ from django.urls import path
 
 from imports.api import exports as export_api
 from imports.api import imports as import_api
-from imports.views import exports, imports
+from imports.api import replays as replay_api
+from imports.views import exports, imports, replays
 
 IMPORT = "clusters/<str:cluster>/imports/<int:pk>/"
+REPLAY = "clusters/<str:cluster>/replays/<int:pk>/"
 
 pages = [
     path("import/", imports.import_page, name="import"),
@@ -15,6 +17,10 @@ pages = [
     path(f"{IMPORT}discard/", imports.discard, name="import-discard"),
     path(f"{IMPORT}skipped.csv", imports.skipped, name="import-skipped"),
     path("clusters/<str:cluster>/export/", exports.export_page, name="export"),
+    path("clusters/<str:cluster>/replays/", replays.replays, name="replays"),
+    path(REPLAY, replays.replay, name="replay"),
+    path(f"{REPLAY}progress/", replays.progress, name="replay-progress"),
+    path(f"{REPLAY}teams.csv", replays.download, name="replay-download"),
 ]
 api = [
     path("clusters/<str:cluster>/imports/", import_api.Imports.as_view(), name="imports"),
@@ -23,4 +29,6 @@ api = [
     path(f"{IMPORT}undo/", import_api.UndoImport.as_view(), name="import-undo"),
     path(f"{IMPORT}skipped/", import_api.SkippedLinesOfImport.as_view(), name="import-skipped"),
     path("clusters/<str:cluster>/export/<name>", export_api.Export.as_view(), name="export"),
+    path("clusters/<str:cluster>/replays/", replay_api.Replays.as_view(), name="replays"),
+    path(REPLAY, replay_api.OneReplay.as_view(), name="replay"),
 ]

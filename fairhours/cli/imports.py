@@ -66,7 +66,7 @@ def import_command(
         )
     if outcome.findings.get("gpus_guessed"):
         outcome.findings["notes"].append(
-            f"The cluster's size is not known, so its peak use, {outcome.findings['gpus']:,} GPUs, stands in. "
+            f"The cluster's size is unknown, so its peak use ({outcome.findings['gpus']:,} GPUs) stands in. "
             "Give --gpus to set it, now or by importing the file again."
         )
     if as_json:

@@ -9,7 +9,7 @@ from rest_framework.views import APIView
 
 from budgets.models import Cluster
 from common.tables.downloads import CONTENT_TYPES, download
-from imports.api.imports import validated
+from common.views import parsed
 from imports.api.serializers import ExportQuerySerializer
 from imports.exports.files import EXPORTS, export
 
@@ -28,5 +28,5 @@ class Export(APIView):
     def get(self, request: Request, cluster: str, name: str) -> HttpResponse:
         """The tree (`tree.sh` is sacctmgr commands), or a period's usage, or its history as a trace."""
         found = get_object_or_404(Cluster, name=cluster)
-        content = export(found, name, **validated(ExportQuerySerializer, request.query_params))
+        content = export(found, name, **parsed(ExportQuerySerializer, request.query_params))
         return download(content, *f"{found.name}-{name}".rsplit(".", 1))

@@ -2,7 +2,6 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any, cast
 
-from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
@@ -14,6 +13,7 @@ from rest_framework.response import Response
 from budgets.authentication import IsAdmin
 from budgets.models import Cluster
 from common.api import Pagination
+from common.views import parsed, person
 from imports.api.serializers import (
     ApplyImportSerializer,
     ImportListSerializer,
@@ -31,21 +31,11 @@ from imports.services.options import Options
 DONE_OR_BEGUN = {200: ImportSerializer, 202: ImportSerializer}
 
 
-def validated(serializer: type[serializers.Serializer], data: Any) -> dict[str, Any]:
-    given = serializer(data=data)
-    given.is_valid(raise_exception=True)
-    return dict(given.validated_data)
-
-
 @extend_schema(tags=["imports"])
 class ImportView(generics.GenericAPIView):
     permission_classes = [IsAdmin]
     serializer_class: type[serializers.Serializer] = ImportSerializer
     queryset = Import.objects.none()
-
-    @property
-    def actor(self) -> User:
-        return cast(User, self.request.user)
 
     def get_queryset(self) -> QuerySet[Import]:
         cluster = get_object_or_404(Cluster, name=self.kwargs["cluster"])
@@ -68,10 +58,12 @@ class Imports(ImportView):
 
     @extend_schema(request=UploadSerializer, responses={201: ImportSerializer, 202: ImportSerializer})
     def post(self, request: Request, cluster: str) -> Response:
-        """Upload a tree or history, and preview it. After a 202, read the import until it is no longer busy."""
+        """Upload a tree or history, and preview it. After a 202, poll it until it has been read."""
         found = get_object_or_404(Cluster, name=cluster)
-        given = validated(UploadSerializer, request.data)
-        return self.answer(uploads.upload(found, given.pop("file"), Options(**given), actor=self.actor), 201)
+        given = parsed(UploadSerializer, request.data)
+        return self.answer(
+            uploads.upload(found, given.pop("file"), Options(**given), actor=person(request)), 201
+        )
 
 
 class OneImport(ImportView):
@@ -83,12 +75,12 @@ class OneImport(ImportView):
     @extend_schema(request=ImportOptionsSerializer, responses=DONE_OR_BEGUN)
     def patch(self, request: Request, cluster: str, pk: int) -> Response:
         """Preview it again, with these options changed."""
-        given = validated(ImportOptionsSerializer, request.data)
-        return self.answer(uploads.preview_again(self.get_object(), actor=self.actor, **given))
+        given = parsed(ImportOptionsSerializer, request.data)
+        return self.answer(uploads.preview_again(self.get_object(), actor=person(request), **given))
 
     def delete(self, request: Request, cluster: str, pk: int) -> Response:
         """Discard a file that has not been applied."""
-        uploads.discard(self.get_object(), actor=self.actor)
+        uploads.discard(self.get_object(), actor=person(request))
         return Response(status=204)
 
 
@@ -96,15 +88,15 @@ class ApplyImport(ImportView):
     @extend_schema(request=ApplyImportSerializer, responses=DONE_OR_BEGUN)
     def post(self, request: Request, cluster: str, pk: int) -> Response:
         """All or nothing. A tree is refused with 412 if the budget has changed since its preview."""
-        given = validated(ApplyImportSerializer, request.data)
-        return self.answer(uploads.apply(self.get_object(), actor=self.actor, **given))
+        given = parsed(ApplyImportSerializer, request.data)
+        return self.answer(uploads.apply(self.get_object(), actor=person(request), **given))
 
 
 class UndoImport(ImportView):
     @extend_schema(request=UndoImportSerializer, responses=DONE_OR_BEGUN)
     def post(self, request: Request, cluster: str, pk: int) -> Response:
-        given = validated(UndoImportSerializer, request.data)
-        return self.answer(uploads.undo(self.get_object(), actor=self.actor, **given))
+        given = parsed(UndoImportSerializer, request.data)
+        return self.answer(uploads.undo(self.get_object(), actor=person(request), **given))
 
 
 class _Pageable:

@@ -125,9 +125,7 @@ class ImportSerializer(ImportListSerializer):
         return [group._asdict() for group in entry.skipped.groups(LINES_SHOWN)]
 
 
-class PeriodSerializer(serializers.Serializer):
-    """The lookback window by default."""
-
+class HistoryPeriodSerializer(serializers.Serializer):
     def get_fields(self) -> dict[str, Any]:
         period = {
             "from": MomentField(source="start", required=False),
@@ -136,5 +134,5 @@ class PeriodSerializer(serializers.Serializer):
         return period | super().get_fields()
 
 
-class ExportQuerySerializer(PeriodSerializer):
+class ExportQuerySerializer(HistoryPeriodSerializer):
     price = serializers.DecimalField(18, 8, required=False, min_value=0, help_text="Per delivered GPU-hour.")

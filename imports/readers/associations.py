@@ -75,7 +75,7 @@ class Associations:
             raise Refused("The file lists no account and no user besides root.")
         if risen := [account.name for account in self._accounts.values() if account.weight is None]:
             self.notes.append(
-                f"These accounts have Fairshare=parent, so their children rise a level: {', '.join(risen[:20])}. "
+                f"The children of accounts with Fairshare=parent rise a level: {', '.join(risen[:20])}. "
                 "A job that names one of them counts as unallocated."
             )
         return BudgetFile(rows, self.notes, sorted(self.skipped, key=lambda skipped: skipped.line))

@@ -63,8 +63,8 @@ def recognise(source: Source, *, has_columns: bool = False) -> Format:
     if has_columns or any(map(_JOB_ROW.match, lines[:5])):
         return SACCT
     raise Refused(
-        "This is not a kind of file that Fairhours reads. A tree is a table whose header has path and share, "
-        "or the output of sacctmgr, sshare or kubectl (for Kueue). History is the output of sacct, or a trace."
+        "This is not a kind of file that Fairhours reads. A tree is a table with path and share, "
+        "or comes from sacctmgr, sshare or Kueue. History comes from sacct, or is a trace."
     )
 
 

@@ -252,7 +252,7 @@ class _JobReader:
             notes.append("The file's times have no zone and none was stated, so they were read as UTC.")
         if self.an_hour_off:
             notes.append(
-                f"Jobs whose Elapsed is an hour off End minus Start: {self.an_hour_off:,}. Check the time zone."
+                f"Check the time zone. Jobs whose Elapsed is an hour off their times: {self.an_hour_off:,}."
             )
         if self.bad_contracts:
             notes.append(

@@ -1,4 +1,4 @@
-"""Cuts sacct's output into rows. It escapes nothing, so a name or comment may hold a delimiter or a newline."""
+"""Cuts sacct's output into rows. It escapes nothing, so a name may hold a delimiter or a newline."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -144,7 +144,7 @@ class RowCutter:
 
 
 def _rejoin_tres(cells: list[str]) -> list[str]:
-    """With --delimiter=, a list such as cpu=1,node=1 falls apart. A key that comes again begins the next list."""
+    """With --delimiter=, a list such as cpu=1,node=1 falls apart. A repeated key begins the next list."""
     joined: list[str] = []
     keys: set[str] = set()
     for cell in cells:

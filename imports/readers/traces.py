@@ -1,4 +1,4 @@
-"""A trace as history. Unless it has a `started` column, each workload is taken to have run without waiting."""
+"""A trace as history. With no `started` column, each workload is taken to have run without waiting."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ Times = tuple[int, int | None, int]  # joined, started, left
 def read_trace_history(
     source: Source, history: History, *, start: int | None, earlier_start: int | None, now: int
 ) -> None:
-    """Its clock starts at `start`, or as the file says, or as it did in an earlier import, or so as to end now."""
+    """Its clock starts at `start`, as the file says, as in an earlier import, or so as to end now."""
     trace = parse_trace(source)
     history.notes += trace.notes
     for entry in trace.skipped:

@@ -35,7 +35,7 @@ class Reading:
 def open_file(
     content: bytes | Path, options: Options, progress: Progress = no_progress
 ) -> tuple[Source, Format]:
-    """Looks at the beginning only, so a file of no known kind, or past its kind's size, is refused at once."""
+    """Looks at the beginning only, so a file of no known kind, or too large, is refused at once."""
     glimpse = Source(content, SACCT_LIMITS)
     file_format = recognise(glimpse, has_columns=bool(options.columns))
     return Source(glimpse.content, file_format.limits, partial(progress, "Reading the file")), file_format

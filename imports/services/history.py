@@ -9,6 +9,7 @@ from django.contrib.auth.models import User
 from django.db import connection, transaction
 from django.db.models import Max
 
+from accounting.amounts import to_hours
 from accounting.models import CapacityChange, DemandSpan, Run
 from accounting.services import record
 from budgets import history as changes
@@ -169,19 +170,15 @@ def _findings(history: History, tally: Tally, size: _Size) -> dict[str, Any]:
         "notes": [*history.notes, *size.notes, *_notes(history, tally)],
         "changes_nothing": not (tally.new or tally.new_demand or size.to_set),
         "workloads": tally.workloads,
-        "gpu_hours": _hours(tally.in_file),
-        "new_gpu_hours": _hours(tally.new),
-        "unallocated_gpu_hours": _hours(tally.unallocated),
-        "demand_gpu_hours": _hours(tally.new_demand),
+        "gpu_hours": to_hours(tally.in_file),
+        "new_gpu_hours": to_hours(tally.new),
+        "unallocated_gpu_hours": to_hours(tally.unallocated),
+        "demand_gpu_hours": to_hours(tally.new_demand),
         "from": None if history.first is None else clock.to_rfc3339(history.first),
         "to": None if history.first is None else clock.to_rfc3339(history.last),
         "gpus": size.gpus,
         "gpus_guessed": bool(size.peak),
     }
-
-
-def _hours(gpu_seconds: int) -> float:
-    return round(gpu_seconds / clock.HOUR, 4)
 
 
 def _notes(history: History, tally: Tally) -> Iterator[str]:
@@ -191,14 +188,14 @@ def _notes(history: History, tally: Tally) -> Iterator[str]:
             for (account, user), _ in tally.unknown.most_common(5)
         )
         yield (
-            f"{tally.unknown.total() / clock.HOUR:,.1f} GPU-hours count as unallocated, since the tree has no such "
-            f"account, or the user has no node in it: {largest}{' and others' * (len(tally.unknown) > 5)}. "
+            f"{tally.unknown.total() / clock.HOUR:,.1f} GPU-hours count as unallocated, since their account "
+            f"is unknown or their user has no node in it: {largest}{', …' * (len(tally.unknown) > 5)}. "
             "A run's account is fixed once it is applied, so import the tree before the history."
         )
     if tally.without_share:
         hours = f"{tally.without_share / clock.HOUR:,.1f}"
         yield f"{hours} GPU-hours count as unallocated, since their accounts had no share at the time."
     if SHIFTED in history.skipped.by_reason:
-        yield "Some jobs are already on record a few hours earlier or later, and were left out. Check the time zone."
+        yield "Check the time zone: some jobs are already on record at another hour, and were left out."
     if history.last > clock.now() + 5 * clock.MINUTE:
-        yield f"The history ends in the future, at {clock.to_rfc3339(history.last)}. Check its time zone or start."
+        yield f"Check the time zone: the history ends in the future, at {clock.to_rfc3339(history.last)}."

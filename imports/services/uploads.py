@@ -20,7 +20,7 @@ from common.background import run_later
 from common.errors import Conflict, Refused, Stale
 from common.tables.source import SACCT_LIMITS
 from imports import tasks
-from imports.models import PATIENCE, Import, UploadPart
+from imports.models import PATIENCE, UNEXPECTED, Import, UploadPart
 from imports.readers.formats import FORMATS
 from imports.services.files import Reading, open_file, read_file
 from imports.services.options import Options, Order, Outcome, Progress
@@ -143,11 +143,7 @@ def carry_out(entry: Import, reason: str, actor: User | None) -> None:
             else:
                 _read(entry, reason, progress)
     except Exception as error:
-        told = (
-            error.message
-            if isinstance(error, Refused)
-            else "Something went wrong; the service's log says what."
-        )
+        told = error.message if isinstance(error, Refused) else UNEXPECTED
         Import.objects.filter(pk=entry.pk).update(
             state=_BEFORE[State(step)], error=told, heard_at=clock.now()
         )

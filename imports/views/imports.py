@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, cast
+from typing import Any
 
 from django.contrib import messages
 from django.contrib.auth.models import User
@@ -22,6 +22,7 @@ from common.forms import refusals_on
 from common.paging import page_of
 from common.tables.downloads import csv_download
 from common.tables.source import MB, SACCT_LIMITS, TRACE_LIMITS, TREE_LIMITS
+from common.views import person
 from imports.forms import ApplyForm, OptionsForm, UploadForm
 from imports.models import Import
 from imports.readers.formats import FORMATS, SACCT
@@ -36,7 +37,7 @@ LINES_SHOWN = 30
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def import_page(request: HttpRequest) -> HttpResponse:
-    actor = cast(User, request.user)
+    actor = person(request)
     require_admin(actor)
     if request.method == "POST":
         form = UploadForm(request.POST, request.FILES)
@@ -71,7 +72,7 @@ def import_page(request: HttpRequest) -> HttpResponse:
 def _of_an_import(view: Callable[[HttpRequest, Import, User], HttpResponse]) -> Callable[..., HttpResponse]:
     @wraps(view)
     def checked(request: HttpRequest, cluster: str, pk: int) -> HttpResponse:
-        actor = cast(User, request.user)
+        actor = person(request)
         require_admin(actor)
         return view(request, get_object_or_404(Import, cluster__name=cluster, pk=pk), actor)
 

@@ -135,3 +135,11 @@ def runs_of(cluster):
 
 def record_size():
     return Run.objects.count() + DemandSpan.objects.count()
+
+
+def hogged_day():
+    """On 8 GPUs, ana holds all for ten hours while dev, who has 40% of the cluster, waits."""
+    whole = {"AllocTRES": "gres/gpu=8", "ReqTRES": "gres/gpu=8"}
+    return sacct(
+        ran(0, 10, **whole), ran(10, 12, JobID="2", User="dev", Account="video", Submit=at(1), **whole)
+    )

@@ -26,7 +26,7 @@ from tests.imports.builders import WAITING, Read, imported, sacct
 from tests.support.lab import LAB, make_cluster
 
 SEEDS = {
-    "budget": b'path,share,kind,managers,max_gpus\na,60,program,"ana;ben",8\na/x,,person,,\nb,40,,,\nTotal,100\n',
+    "budget": b'path,share,kind,managers,max_gpus\na,60,,"ana;ben",8\na/x,,person,,\nb,40\nTotal,100\n',
     "levels": test_budget_files.BY_LEVEL["merged cells"].encode(),
     "dump": test_slurm_trees.DUMP.encode(),
     "assoc": test_slurm_trees.ASSOC.encode(),

@@ -67,7 +67,7 @@ def test_shares_that_leave_something_on_purpose_are_kept(shares):
 LEVELS = {"a": 75, "a/x": 100, "a/x/ana": 33.3333, "a/x/ben": 66.6667, "b": 25, "b/y": 100, "b/y/ana": 100}
 BY_LEVEL = {
     "weights on people": "Program,Project,Person,Weight\na,x,ana,1\na,x,ben,2\nb,y,ana,1\n",
-    "merged cells": "Program;Project;Person;GPU hours\na;x;ana;1 000\n;;ben;2 000\nb;y;ana;1 000\nTotal;;;4 000\n",
+    "merged cells": "Program;Project;User;Hours\na;x;ana;1 000\n;;ben;2 000\nb;y;ana;1 000\nTotal;;;4000",
     "percents of the cluster": "program,project,person,%\na,x,ana,25\na,x,ben,50\nb,y,ana,25\n",
     "an outline": "program,project,person,weight\na,,,3\n,x,,1\n,,ana,1\n,,ben,2\nb,,,1\n,y,,1\n,,ana,1\n",
     "a share beside each level": (

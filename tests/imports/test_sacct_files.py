@@ -186,6 +186,6 @@ def test_a_contract_is_read_from_the_comment():
 
 
 def test_host_lists_are_expanded():
-    assert expand_hosts("n[08-10,12],r[1-2]g[1-2],m") == "n08 n09 n10 n12 r1g1 r1g2 r2g1 r2g2 m".split()
+    assert " ".join(expand_hosts("n[08-10,12],r[1-2]g[1-2],m")) == "n08 n09 n10 n12 r1g1 r1g2 r2g1 r2g2 m"
     with pytest.raises(ValueError, match="hosts"):
         expand_hosts("n[1-999999999]")

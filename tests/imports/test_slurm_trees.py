@@ -94,7 +94,7 @@ def test_sshare_says_that_its_usage_was_not_read():
 
 
 REFUSALS = {
-    "Cluster|Account|User|Share\ngpu|root||1\ngpu|bio||3\n": "no parent column.*format=Cluster,Account,User,ParentName",
+    "Cluster|Account|User|Share\ngpu|root||1\ngpu|bio||3\n": "no parent column.*format=.*ParentName",
     SSHARE.replace("\n   ", "\n").replace("\n  ", "\n").replace("\n ", "\n"): "spaces before each account",
     in_columns(
         ["Account", "User", "RawShares"], [("root", "", ""), (" biologic+", "", "1")]
