@@ -2,7 +2,7 @@
 
 from scheduler.engine.claims import Claim
 from scheduler.engine.draft import Draft
-from scheduler.engine.index import Account, Entry, Piece, Tier
+from scheduler.engine.index import INTERRUPTIBLE, Account, Entry, Piece, Tier
 from scheduler.engine.victims import Eviction
 
 
@@ -31,7 +31,7 @@ def victims_for_caps(claim: Claim) -> list[Piece] | None:
             return None
         pieces = [
             piece
-            for other in draft.state.holdings.entries
+            for other in draft.holdings.entries
             if _is_under(other, capped)
             for piece in (other.extra, other.core)
             if piece and piece.gpus and piece not in victims and _gives_way(piece, claim, claim.tier)
@@ -55,7 +55,7 @@ def leaving_under_caps(draft: Draft, entry: Entry) -> list[Entry]:
     """Runs of its capped nodes that have yet to let go of GPUs. They count until they have."""
     if not (caps := _caps(entry)):
         return []
-    leaving = (other for other in draft.state.holdings.entries if other.releasing and other is not entry)
+    leaving = (other for other in draft.holdings.entries if other.releasing and other is not entry)
     return [other for other in leaving if _is_under(other, caps[0][0])]
 
 
@@ -81,6 +81,6 @@ def _is_under(entry: Entry, account: Account) -> bool:
 
 
 def _gives_way(piece: Piece, claim: Claim, tier: Tier) -> bool:
-    if piece.tier == Tier.INTERRUPTIBLE:
+    if piece.tier == INTERRUPTIBLE:
         return any(claim.covers(piece, host) for host in piece.hosts)
     return piece.tier <= tier and bool(piece.hosts)

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from scheduler.engine.draft import Draft
-from scheduler.engine.index import Entry, Piece, Tier
+from scheduler.engine.index import INTERRUPTIBLE, OVERSTAYED, Entry, Piece, Tier
 from scheduler.engine.lanes import Counts
 from scheduler.engine.reasons import Code, Reason
 
 
 @dataclass(slots=True)
 class Claim:
-    """Free GPUs, every tier through `tier` (None: no tier), and whatever a subclass adds.
+    """Free GPUs, every tier through `tier` (OVERSTAYED, EXTRA or none), and whatever a subclass adds.
 
     A subclass names interruptible runs twice over: by `covers`, and by their sum in `interruptible`.
     """
@@ -18,7 +18,7 @@ class Claim:
     draft: Draft
     entry: Entry
     interruptible: Counts = 0
-    tier: Tier | None = Tier.OVERSTAYED
+    tier: Tier | None = OVERSTAYED
 
     def covers(self, piece: Piece, host: int) -> bool:
         return False
@@ -34,5 +34,5 @@ class Claim:
         numbers = {"node": entry.charged.path, "ratio": self.draft.ratios.shown(entry.charged)}
         if not victims:
             return Reason(Code.FREE_GPUS, numbers)
-        outranks = any(victim.tier == Tier.INTERRUPTIBLE for victim in victims)
+        outranks = any(victim.tier == INTERRUPTIBLE for victim in victims)
         return Reason(Code.OUTRANKS if outranks else Code.DISPLACES_UNALLOCATED, numbers)

@@ -6,7 +6,7 @@ from scheduler.engine.facts import Hosts, Memory
 from scheduler.engine.reasons import Reason
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Start:
     """Carry it out once every victim has let go: has ended, or has finished its Resize."""
 
@@ -18,7 +18,7 @@ class Start:
     reason: Reason
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Stop:
     workload: str
     grace_seconds: int

@@ -2,29 +2,40 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from scheduler.engine.decisions import Plan, Reservation, Resize, Start, Stop
-from scheduler.engine.facts import Holding, Phase
-from scheduler.engine.index import Entry, Tier
-from scheduler.engine.lanes import HostSet, Room
+from scheduler.engine.facts import Holding
+from scheduler.engine.index import STARTING, STOPPING, Closure, Entry
+from scheduler.engine.lanes import HostSet
 from scheduler.engine.ratios import Ratios
 from scheduler.engine.reasons import Code, Reason
 from scheduler.engine.state import ClusterState
 
+_NOTHING: dict[str, Any] = {}
 
-class Closure(NamedTuple):
-    """Hosts that take only work which can be gone again by the deadline."""
 
-    hosts: HostSet
-    deadline: int
+class _OpenHosts(dict[int, HostSet]):
+    """For each length of stay, the hosts that may take a new run."""
+
+    def __init__(self, up: HostSet, closures: dict[str, Closure], start: int) -> None:
+        self._up, self._closures, self._start = up, closures, start
+
+    def __missing__(self, stay: int) -> HostSet:
+        closed, until = 0, self._start + stay
+        for hosts, deadline in self._closures.values():
+            if until > deadline:
+                closed |= hosts
+        hosts = self[stay] = self._up ^ (self._up & closed)
+        return hosts
 
 
 class Draft:
     def __init__(self, state: ClusterState, now: int) -> None:
         state.advance(now)
         self.state, self.now, self.settings = state, now, state.settings
-        self.fleet, self.lanes, self.slots = state.fleet, state.fleet.lanes, state.holdings.slots
+        self.fleet, self.lanes = state.fleet, state.fleet.lanes
+        self.holdings, self.slots = state.holdings, state.holdings.slots
         self.ratios = Ratios(state)
         self.starts: dict[str, Start] = {}
         self.stops: list[Stop] = []
@@ -32,7 +43,9 @@ class Draft:
         self.drained: list[str] = []
         self.reservations: dict[str, Reservation] = {}
         self.closures: dict[str, Closure] = {}  # by the workload that they are for, or that last had them
-        self._closed: dict[int, HostSet] = {}
+        longest_grace = max(self.settings.grace_seconds, self.settings.interactive_grace_seconds)
+        self._start_at_latest = now + longest_grace + self.settings.handover_seconds
+        self.open_for = _OpenHosts(self.fleet.up, self.closures, self._start_at_latest)
 
     def finish(self) -> Plan:
         return Plan(
@@ -40,13 +53,13 @@ class Draft:
             self.stops,
             list(self.resizes.values()),
             self.drained,
-            list(self.reservations.values()),
+            [self.reservations[workload] for workload in sorted(self.reservations)],
             self.state.memory,
         )
 
     def recall(self, key: str) -> dict[str, Any]:
         """Read it only: the plan's caller may still hold it."""
-        return self.state.memory.get(key, {})
+        return self.state.memory.get(key, _NOTHING)
 
     def remember(self, key: str, value: dict[str, Any]) -> None:
         others = {name: kept for name, kept in self.state.memory.items() if name != key}
@@ -54,38 +67,19 @@ class Draft:
 
     # What is there to be had
 
-    def room_through(self, tier: Tier) -> Room:
-        """What would be free if every tier up to this one gave way."""
-        holdings = self.state.holdings
-        return sum(holdings.by_tier[: tier + 1], holdings.free)
-
     def grace(self, entry: Entry) -> int:
         settings = self.settings
         return settings.interactive_grace_seconds if entry.workload.interactive else settings.grace_seconds
 
-    def longest_stay(self, entry: Entry) -> int:
-        """From a decision to start it, to the moment when another run could have taken its place."""
-        settings = self.settings
-        return settings.grace_seconds + entry.protection + self.grace(entry) + 2 * settings.handover_seconds
-
     def open_to(self, entry: Entry) -> HostSet:
         """The hosts on which it may start now."""
-        if not self.closures:
-            return entry.shape.usable
-        stay = self.longest_stay(entry)
-        if entry.id in self.closures:
-            others = (closure for owner, closure in self.closures.items() if owner != entry.id)
-            return entry.shape.usable & ~self._closed_for(stay, others)
-        if stay not in self._closed:
-            self._closed[stay] = self._closed_for(stay, self.closures.values())
-        return entry.shape.usable & ~self._closed[stay]
-
-    def _closed_for(self, stay: int, closures: Iterable[Closure]) -> HostSet:
-        closed = 0
-        for hosts, deadline in closures:
-            if self.now + stay > deadline:
-                closed |= hosts
-        return closed
+        hosts = entry.shape.usable & self.open_for[entry.stay]
+        if entry.id in self.reservations:
+            own = entry.shape.usable & self.closures[entry.id].hosts
+            # Near its start-by time it keeps to its own hosts: elsewhere it might meet a slow victim.
+            is_near = self._start_at_latest > self.reservations[entry.id].start_by >= self.now
+            return own if is_near else hosts | own
+        return hosts
 
     def closed_hosts(self) -> HostSet:
         closed = 0
@@ -95,12 +89,12 @@ class Draft:
 
     def close(self, owner: str, closure: Closure) -> None:
         self.closures[owner] = closure
-        self._closed.clear()
+        self.open_for.clear()
 
     def reopen(self, owner: str) -> None:
         if self.closures.pop(owner, None):
             self.reservations.pop(owner, None)
-            self._closed.clear()
+            self.open_for.clear()
 
     # Decisions
 
@@ -117,15 +111,14 @@ class Draft:
         self.starts[entry.id] = Start(
             entry.id, named, funded, entry.protection, (*sorted(waits_for),), reason
         )
-        self._hold(
-            entry, Holding(phase=Phase.STARTING, hosts=named, funded=funded, waits_for=frozenset(waits_for))
-        )
+        self._hold(entry, Holding(phase=STARTING, hosts=named, funded=funded, waits_for=frozenset(waits_for)))
         self.reopen(entry.id)
 
     def stop(self, entry: Entry, reason: Reason, *, for_workload: str | None = None) -> None:
         grace = 0 if reason.code == Code.HOST_DOWN else self.grace(entry)
         self.stops.append(Stop(entry.id, grace, for_workload, reason))
-        self._hold(entry, replace(entry.run, phase=Phase.STOPPING))
+        run = entry.run
+        self._hold(entry, Holding(phase=STOPPING, hosts=run.hosts, funded=run.funded, started=run.started))
 
     def resize(self, entry: Entry, hosts: dict[int, int], *, for_workload: str | None = None) -> None:
         before, after = sum(entry.run.hosts.values()), sum(hosts.values())

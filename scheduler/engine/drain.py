@@ -1,22 +1,20 @@
 """Emptying the hosts that are draining or down."""
 
 from scheduler.engine.draft import Draft
-from scheduler.engine.facts import HostState, Phase
-from scheduler.engine.index import Piece, Slot, Tier
+from scheduler.engine.facts import HostState
+from scheduler.engine.index import EXTRA, PROTECTED, RUNNING, Piece, Slot
 from scheduler.engine.reasons import Code, Reason
 
 
 def drain_hosts(draft: Draft) -> None:
     """Failed hosts come first, so that a gang on both kinds is given no grace period."""
+    if not draft.state.closed_slots:
+        return
     closed = sorted(draft.state.closed_slots, key=lambda slot: slot.host.state != HostState.DOWN)
     for slot in closed:
         for piece in sorted(slot.pieces, key=lambda piece: (piece.entry.age, -piece.tier)):
             entry = piece.entry
-            if (
-                piece in slot.pieces
-                and entry.run.phase == Phase.RUNNING
-                and entry.workload.not_before <= draft.now
-            ):
+            if piece in slot.pieces and entry.run.phase == RUNNING and entry.workload.not_before <= draft.now:
                 _clear(draft, slot, piece)
     for slot in closed:
         if slot.host.state == HostState.DRAINING and not (slot.pieces or slot.releasing):
@@ -27,10 +25,10 @@ def _clear(draft: Draft, slot: Slot, piece: Piece) -> None:
     entry, numbers = piece.entry, {"host": slot.host.name}
     if slot.host.state == HostState.DOWN:
         draft.stop(entry, Reason(Code.HOST_DOWN, numbers))
-    elif piece.tier == Tier.EXTRA:
+    elif piece.tier == EXTRA:
         if entry.core and not _must_go(draft, entry.core):
             draft.resize(entry, entry.core.hosts)
-    elif piece.tier < Tier.PROTECTED:
+    elif piece.tier < PROTECTED:
         draft.stop(entry, Reason(Code.DRAIN, numbers))
     elif slot.host.forced:
         draft.stop(entry, Reason(Code.FORCED_DRAIN, numbers))
@@ -39,4 +37,4 @@ def _clear(draft: Draft, slot: Slot, piece: Piece) -> None:
 def _must_go(draft: Draft, core: Piece) -> bool:
     """Then it is stopped whole, and shrinking it first would only waste a restart."""
     hosts = (draft.slots[number].host for number in core.hosts)
-    return any(host.state != HostState.UP and (host.forced or core.tier < Tier.PROTECTED) for host in hosts)
+    return any(host.state != HostState.UP and (host.forced or core.tier < PROTECTED) for host in hosts)

@@ -8,20 +8,19 @@ from dataclasses import replace
 
 from scheduler.engine.caps import spare_under_caps
 from scheduler.engine.draft import Draft
-from scheduler.engine.facts import Phase
-from scheduler.engine.index import Entry
+from scheduler.engine.index import STARTING, Entry
 from scheduler.engine.lanes import HostSet, Room
 from scheduler.engine.starting import place
 
 
 def grow_elastic(draft: Draft, *, funded: bool) -> bool:
     """Grow the best-ranked one that can."""
-    if not draft.state.holdings.elastic:
+    if not draft.holdings.elastic:
         return False
     among = draft.fleet.up & ~draft.closed_hosts()
-    if not draft.lanes.having(draft.state.holdings.free, 1, among):
+    if not draft.lanes.having(draft.holdings.free, 1, among):
         return False
-    entries = [e for e in draft.state.holdings.elastic if e.run.funded == funded and _may_grow(draft, e)]
+    entries = [e for e in draft.holdings.elastic if e.run.funded == funded and _may_grow(draft, e)]
     entries.sort(key=lambda e: (draft.ratios.rank(e.account) if e.account and funded else [], e.turn))
     idle = [max(0, slot.idle) for slot in draft.slots] if entries else []
     return any(_grow(draft, entry, idle, among) for entry in entries)
@@ -32,7 +31,7 @@ def _may_grow(draft: Draft, entry: Entry) -> bool:
     run = entry.run
     if entry.workload.not_before > draft.now:
         return False
-    if run.phase == Phase.STARTING:
+    if run.phase == STARTING:
         return entry.id in draft.starts and not run.waits_for
     return run.resizing_to is None or entry.id in draft.resizes
 

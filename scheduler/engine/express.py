@@ -3,7 +3,7 @@
 from common.clock import DAY
 from scheduler.engine.claims import Claim
 from scheduler.engine.draft import Draft
-from scheduler.engine.index import Entry, Piece, Tier
+from scheduler.engine.index import Entry, Piece
 from scheduler.engine.reasons import Code, Reason
 from scheduler.engine.starting import try_start
 from scheduler.engine.state import EXPRESS_RUNS  # [user, gpus, since, protection] by workload
@@ -26,6 +26,8 @@ class ExpressClaim(Claim):
 def settle_express_runs(draft: Draft) -> None:
     """A run that has left pays for the protected time that it used. One that never began pays nothing."""
     runs, entries = draft.recall(EXPRESS_RUNS), draft.state.entries
+    if not runs:
+        return
     gone = [workload for workload in runs if workload not in entries or not entries[workload].holding]
     if not gone:
         return
@@ -40,15 +42,14 @@ def settle_express_runs(draft: Draft) -> None:
 
 def start_express(draft: Draft, *, waited: int = 0) -> bool:
     """Start one debug workload: the oldest that can, of those queued for at least so long."""
-    lines = draft.state.queue.debug
-    if not lines:
+    debug, room = draft.state.queue.debug, draft.holdings.unprotected
+    if not debug:
         return False
-    room = draft.room_through(Tier.INTERRUPTIBLE)
-    heads = [line.entries[0] for line in lines if line.shape.fits(room, line.shape.usable)]
+    heads = [line.entries[0] for shape in debug if shape.fits(room, shape.usable) for line in debug[shape]]
     for entry in sorted(heads, key=lambda entry: entry.age):
         if draft.now - entry.workload.waiting_since < waited or not has_allowance(draft, entry):
             continue
-        if try_start(ExpressClaim(draft, entry, draft.state.holdings.by_tier[Tier.INTERRUPTIBLE])):
+        if try_start(ExpressClaim(draft, entry, draft.state.accounts.root.interruptible)):
             run = [entry.workload.user, entry.workload.gpus, draft.now, entry.protection]
             draft.remember(EXPRESS_RUNS, {**draft.recall(EXPRESS_RUNS), entry.id: run})
             return True

@@ -1,4 +1,7 @@
-"""What the engine is told. Times are whole seconds, and amounts whole GPU-seconds."""
+"""What the engine is told. Times are whole seconds, and amounts whole GPU-seconds.
+
+Workloads and holdings are not frozen, as that makes them slow to build. Never change one that was put.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -52,7 +55,7 @@ class Host:
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Workload:
     """What a workload asks for. Leave out those that are held or have ended."""
 
@@ -85,7 +88,7 @@ class Phase(StrEnum):
     STOPPING = "stopping"  # told to stop, or stopping by itself; it still holds its GPUs
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Holding:
     """The GPUs of a workload that is not queued. They need not match what it asked for, nor fit the hosts."""
 

@@ -1,9 +1,19 @@
 """Who holds which GPUs, with totals by how readily they are given up."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
-from scheduler.engine.facts import Hosts, Phase
-from scheduler.engine.index import Account, Entry, Piece, Slot, Tier
+from scheduler.engine.facts import Hosts
+from scheduler.engine.index import (
+    EXTRA,
+    IN_FLIGHT,
+    INTERRUPTIBLE,
+    RUNNING,
+    STOPPING,
+    Entry,
+    Piece,
+    Slot,
+    Tier,
+)
 from scheduler.engine.lanes import Counts, Room
 from scheduler.engine.shapes import Fleet
 
@@ -13,35 +23,36 @@ class Holdings:
         self._fleet = fleet
         self.slots = [Slot(number, host, host.gpus) for number, host in enumerate(fleet.hosts)]
         self.free: Room = fleet.lanes.empty
-        self.by_tier: list[Counts] = [0] * Tier.PROTECTED  # only the tiers that can be given up
+        self.extra: Counts = 0
+        self.open: Room = self.free  # what any funded workload may take: all that is below INTERRUPTIBLE
+        self.unprotected: Room = self.free  # that, and what is interruptible
         self.interruptible_by_size: dict[int, Counts] = defaultdict(int)
-        self.unallocated_by_user: Counter[str] = Counter()
+        self.unallocated_by_user: dict[str, int] = defaultdict(int)
         self.entries: set[Entry] = set()
         self.elastic: set[Entry] = set()
         self.gangs: dict[str, Entry] = {}  # funded, and running on more than one host
 
     def add(self, entry: Entry, tier: Tier) -> None:
-        run, workload = entry.run, entry.workload
+        run = entry.run
         self.entries.add(entry)
         held = self._numbered(run.hosts)
-        if run.phase == Phase.STOPPING:
+        if run.phase is STOPPING:
             self._start_releasing(entry, held)
             return
         gpus = sum(run.hosts.values())
-        if run.phase == Phase.RUNNING and run.resizing_to is not None:
+        if run.resizing_to is not None and run.phase is RUNNING:
             old, held, gpus = held, self._numbered(run.resizing_to), sum(run.resizing_to.values())
             self._start_releasing(entry, {host: max(0, old[host] - held.get(host, 0)) for host in old})
-        if entry.shape.gpus < workload.gpus:
+        if entry.shape.gpus < entry.workload.gpus:
             self.elastic.add(entry)
-            if tier != Tier.IN_FLIGHT and gpus > entry.shape.gpus and len(held) == len(run.hosts):
+            if tier is not IN_FLIGHT and gpus > entry.shape.gpus and len(held) == len(run.hosts):
                 held, extra = _split(held, entry.shape.gpus)
-                entry.extra = Piece(entry, Tier.EXTRA, extra, gpus - entry.shape.gpus)
+                entry.extra = Piece(entry, EXTRA, extra, gpus - entry.shape.gpus)
                 self._place(entry.extra, 1)
                 gpus = entry.shape.gpus
         entry.core = Piece(entry, tier, held, gpus)
         self._place(entry.core, 1)
-        if len(held) > 1 and run.funded and run.phase == Phase.RUNNING and entry.account:
-            self.gangs[entry.id] = entry
+        self._note_gang(entry, entry.core)
 
     def remove(self, entry: Entry) -> None:
         self.entries.remove(entry)
@@ -49,19 +60,33 @@ class Holdings:
         self.gangs.pop(entry.id, None)
         for host in entry.releasing or ():
             del self.slots[host].releasing[entry.id]
-        for piece in (entry.core, entry.extra):
-            if piece:
-                self._place(piece, -1)
+        if entry.core:
+            self._place(entry.core, -1)
+        if entry.extra:
+            self._place(entry.extra, -1)
         entry.core = entry.extra = entry.releasing = None
+
+    def move_to_tier(self, core: Piece, tier: Tier) -> None:
+        """A short cut for a run of fixed size that stays where it is."""
+        if core.tier <= INTERRUPTIBLE or tier <= INTERRUPTIBLE:
+            counts = self._fleet.lanes.counts(core.hosts)
+            self._total(core, -counts)
+            core.tier = tier
+            self._total(core, counts)
+        core.tier = tier
+        self._note_gang(core.entry, core)
+
+    def _note_gang(self, entry: Entry, core: Piece) -> None:
+        if len(core.hosts) > 1 and entry.account and entry.run.funded and entry.run.phase is RUNNING:
+            self.gangs[entry.id] = entry
 
     def _numbered(self, hosts: Hosts) -> dict[int, int]:
         """A run can't hold more of a host than there is, whatever was reported."""
-        numbers, slots = self._fleet.numbers, self.slots
-        return {
-            numbers[name]: min(gpus, slots[numbers[name]].host.gpus)
-            for name, gpus in hosts.items()
-            if name in numbers
-        }
+        numbered = {}
+        for name, gpus in hosts.items():
+            if (number := self._fleet.numbers.get(name)) is not None:
+                numbered[number] = min(gpus, self.slots[number].host.gpus)
+        return numbered
 
     def _start_releasing(self, entry: Entry, gpus_by_host: dict[int, int]) -> None:
         entry.releasing = gpus_by_host
@@ -82,20 +107,22 @@ class Holdings:
         entry = piece.entry
         if not entry.run.funded:
             self.unallocated_by_user[entry.workload.user] += sign * piece.gpus
-        for account in _lineage(entry):
-            account.held_gpus += sign * piece.gpus
+        if entry.account:
+            for capped, _ in entry.account.caps:
+                capped.held_gpus += sign * piece.gpus
 
     def _total(self, piece: Piece, counts: Counts) -> None:
-        if piece.tier < Tier.PROTECTED:
-            self.by_tier[piece.tier] += counts
-        if piece.tier == Tier.INTERRUPTIBLE:
+        tier = piece.tier
+        if tier is EXTRA:
+            self.extra += counts
+        elif tier is INTERRUPTIBLE:
+            self.open -= counts
             self.interruptible_by_size[piece.gpus] += counts
-            for account in _lineage(piece.entry):
+            for account in piece.entry.charged.lineage:
                 account.interruptible += counts
-
-
-def _lineage(entry: Entry) -> tuple[Account, ...]:
-    return entry.account.lineage if entry.account else ()
+        elif tier > INTERRUPTIBLE:
+            self.open -= counts
+            self.unprotected -= counts
 
 
 def _split(held: dict[int, int], minimum: int) -> tuple[dict[int, int], dict[int, int]]:

@@ -5,11 +5,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from budgets.tree import BudgetNode
-from scheduler.engine.facts import Holding, Host, Workload
-from scheduler.engine.lanes import Counts
+from scheduler.engine.decisions import Reservation
+from scheduler.engine.facts import Holding, Host, Phase, Workload
+from scheduler.engine.lanes import Counts, HostSet
 from scheduler.engine.shapes import Shape
 
 NOTHING_QUEUED = 1 << 30  # wider than any host
+FOR_EVER = 1 << 62
 
 
 class Tier(IntEnum):
@@ -21,6 +23,11 @@ class Tier(IntEnum):
     INTERRUPTIBLE = 3
     PROTECTED = 4
     IN_FLIGHT = 5  # starting, being resized or backing off, so nothing new can be decided for it yet
+
+
+# Reaching a member through its enum costs as much as a call on Python 3.11, and plans do it all the time.
+EXTRA, UNALLOCATED, OVERSTAYED, INTERRUPTIBLE, PROTECTED, IN_FLIGHT = Tier
+STARTING, RUNNING, STOPPING = Phase
 
 
 @dataclass(slots=True, eq=False)
@@ -40,15 +47,22 @@ class Account:
     caps: tuple[tuple["Account", int], ...] = ()  # the capped accounts of its lineage, and their caps
     team: "Account" = field(init=False)
 
-    held_gpus: int = 0  # running and starting, funded or not
+    held_gpus: int = 0  # running and starting, funded or not; counted only if it has a cap
     interruptible: Counts = 0
     # Protected time still promised is `promised_base - promised_gpus * now`.
     promised_base: int = 0
     promised_gpus: int = 0
 
     lines: list["Line"] = field(default_factory=list)  # its own funded queue
-    widths: dict[int, int] = field(default_factory=dict)  # how many funded lines of each width it has
+    widths: dict[int, int] = field(default_factory=dict)  # its lines, or its children, that have each width
     narrowest: int = NOTHING_QUEUED
+
+
+class Closure(NamedTuple):
+    """Hosts that take only work whose protection ends by the deadline."""
+
+    hosts: HostSet
+    deadline: int
 
 
 class LineKey(NamedTuple):
@@ -67,6 +81,7 @@ class Line:
 
     key: LineKey
     shape: Shape
+    stay: int
     entries: list["Entry"] = field(default_factory=list)  # oldest first
 
 
@@ -79,10 +94,12 @@ class Entry:
     account: Account | None
     shape: Shape  # of its fewest GPUs
     protection: int  # of a new run; 0 if that would be unallocated
+    stay: int  # how long a reservation would have to wait for a new run of it
     age: tuple[int, int, str]
     holding: Holding | None = None
     line: Line | None = None
     never: str | None = None  # why it could never run
+    reserved: tuple[object, Reservation, Closure] | None = None  # what memory says, and that once read
     promise: tuple[int, int] = (0, 0)  # its part of `promised_base` and `promised_gpus`
     core: "Piece | None" = None
     extra: "Piece | None" = None

@@ -18,7 +18,7 @@ class Lanes:
         self._lane_bytes = 2 if max(capacities, default=0) <= 64 else 8
         self._lane_bits = 8 * self._lane_bytes
         self._ones = self.pack([1] * len(capacities))
-        self._each = _Multiples(self._ones)
+        self.each: Mapping[int, Counts] = _Multiples(self._ones)  # so many GPUs on every host
         self.everywhere: HostSet = self._ones << (self._lane_bits - 1)
         self.empty: Room = self.room(capacities)
 
@@ -46,12 +46,15 @@ class Lanes:
         packed = hosts.to_bytes(len(self._hosts) * self._lane_bytes, "little")
         return list(compress(self._hosts, packed[self._lane_bytes - 1 :: self._lane_bytes]))
 
+    def one(self, host: int) -> HostSet:
+        return 1 << ((host + 1) * self._lane_bits - 1)
+
     def includes(self, hosts: HostSet, host: int) -> bool:
-        return bool(hosts >> ((host + 1) * self._lane_bits - 1) & 1)
+        return bool(hosts & self.one(host))
 
     def having(self, room: Room, gpus: int, among: HostSet) -> HostSet:
         """Those with at least so many GPUs: their lanes keep the bias bit when that many are taken away."""
-        return (room - self._each[gpus]) & among
+        return (room - self.each[gpus]) & among
 
     def only_on(self, counts: Counts, hosts: HostSet) -> Counts:
         return counts & (hosts - (hosts >> (self._lane_bits - 1)))

@@ -3,8 +3,7 @@
 from operator import attrgetter
 
 from scheduler.engine.decisions import ProtectionWarning
-from scheduler.engine.facts import Phase
-from scheduler.engine.index import NOTHING_QUEUED, Account, Entry
+from scheduler.engine.index import NOTHING_QUEUED, RUNNING, Account, Entry
 from scheduler.engine.ratios import Ratios
 from scheduler.engine.state import ClusterState
 
@@ -16,9 +15,7 @@ def protection_warnings(state: ClusterState) -> list[ProtectionWarning]:
     return [
         ProtectionWarning(entry.id, entry.run.protected_until)
         for entry in sorted(runs, key=attrgetter("age"))
-        if entry.run.funded
-        and entry.run.phase == Phase.RUNNING
-        and state.now < entry.run.protected_until <= soon
+        if entry.run.funded and entry.run.phase == RUNNING and state.now < entry.run.protected_until <= soon
     ]
 
 

@@ -5,7 +5,7 @@ from scheduler.engine.draft import Draft
 from scheduler.engine.drain import drain_hosts
 from scheduler.engine.elastic import grow_elastic
 from scheduler.engine.express import settle_express_runs, start_express
-from scheduler.engine.handover import hosts_of_streams, notice_ended_gangs, pass_hosts_on
+from scheduler.engine.handover import notice_ended_gangs, pass_hosts_on
 from scheduler.engine.notices import protection_warnings, starving_workloads
 from scheduler.engine.policies import POLICIES, Policy
 from scheduler.engine.ranking import rank_accounts, rank_queue
@@ -68,6 +68,6 @@ def _serve_with_exceptions(draft: Draft, policy: Policy) -> bool:
         or start_express(draft, waited=draft.settings.handover_seconds)
         or policy.serve()
         or start_express(draft)
-        or reserve_for_gangs(draft, hosts_of_streams(draft))
-        or reserve_whole_host(draft, hosts_of_streams(draft))
+        or reserve_for_gangs(draft)
+        or reserve_whole_host(draft)
     )

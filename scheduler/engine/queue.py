@@ -4,6 +4,9 @@ from bisect import bisect_left, insort
 from operator import attrgetter
 
 from scheduler.engine.index import NOTHING_QUEUED, Account, Entry, Line, LineKey
+from scheduler.engine.shapes import Shape
+
+LinesByShape = dict[Shape, set[Line]]
 
 _age = attrgetter("age")
 
@@ -13,10 +16,15 @@ class Queue:
 
     def __init__(self) -> None:
         self.lines: dict[LineKey, Line] = {}
-        self.unallocated: set[Line] = set()
-        self.debug: set[Line] = set()
-        self.gangs: set[Line] = set()  # funded
-        self.whole_host: set[Line] = set()  # funded, and no gang
+        self.unallocated: LinesByShape = {}
+        self.funded: LinesByShape = {}
+        # These are among the funded too.
+        self.debug: LinesByShape = {}
+        self.gangs: LinesByShape = {}
+        self.whole_host: LinesByShape = {}
+        # For each stay among the funded lines, the least width.
+        self.narrowest_by_stay: dict[int, int] = {}
+        self._widths_by_stay: dict[int, dict[int, int]] = {}
 
     def add(self, entry: Entry, *, is_debug: bool) -> None:
         workload = entry.workload
@@ -31,12 +39,12 @@ class Queue:
         )
         line = self.lines.get(key)
         if line is None:
-            line = self.lines[key] = Line(key, entry.shape)
+            line = self.lines[key] = Line(key, entry.shape, entry.stay)
             for group in self._groups(key):
-                group.add(line)
+                group.setdefault(line.shape, set()).add(line)
             if entry.protection:
                 entry.charged.lines.append(line)
-                _count_width(entry.charged, entry.shape.width, 1)
+                self._count_width(entry.charged, line, 1)
         insort(line.entries, entry, key=_age)
         entry.line = line
 
@@ -46,26 +54,38 @@ class Queue:
         if not line.entries:
             del self.lines[line.key]
             for group in self._groups(line.key):
-                group.remove(line)
+                group[line.shape].remove(line)
+                if not group[line.shape]:
+                    del group[line.shape]
             if entry.protection:
                 entry.charged.lines.remove(line)
-                _count_width(entry.charged, entry.shape.width, -1)
+                self._count_width(entry.charged, line, -1)
 
-    def _groups(self, key: LineKey) -> list[set[Line]]:
+    def _groups(self, key: LineKey) -> list[LinesByShape]:
         if not key.protection:
             return [self.unallocated]
-        groups = [self.debug] if key.is_debug else []
+        groups = [self.funded, self.debug] if key.is_debug else [self.funded]
         if key.shape.is_large:
             groups.append(self.gangs if key.shape.is_gang else self.whole_host)
         return groups
 
+    def _count_width(self, leaf: Account, line: Line, change: int) -> None:
+        width = line.shape.width
+        for account in reversed(leaf.lineage):
+            if not _count(account.widths, width, change):
+                break  # a parent counts the children that have each width, so those above see no change
+            account.narrowest = min(account.widths) if account.widths else NOTHING_QUEUED
+        widths = self._widths_by_stay.setdefault(line.stay, {})
+        if _count(widths, width, change):
+            if widths:
+                self.narrowest_by_stay[line.stay] = min(widths)
+            else:
+                del self.narrowest_by_stay[line.stay], self._widths_by_stay[line.stay]
 
-def _count_width(leaf: Account, width: int, change: int) -> None:
-    for account in leaf.lineage:
-        widths = account.widths
-        widths[width] = widths.get(width, 0) + change
-        if not widths[width]:
-            del widths[width]
-            account.narrowest = min(widths, default=NOTHING_QUEUED)
-        elif width < account.narrowest:
-            account.narrowest = width
+
+def _count(counts: dict[int, int], key: int, change: int) -> bool:
+    """True if the key came or went."""
+    before = counts.pop(key, 0)
+    if before + change:
+        counts[key] = before + change
+    return not (before and before + change)

@@ -46,8 +46,9 @@ def _leaves(draft: Draft, parent: Account) -> Iterator[tuple[int, Account]]:
 
 def _taking_turns(draft: Draft) -> list[Entry]:
     by_user: dict[str, list[Entry]] = defaultdict(list)
-    for line in draft.state.queue.unallocated:
-        by_user[line.key.user] += line.entries
+    for lines in draft.state.queue.unallocated.values():
+        for line in lines:
+            by_user[line.key.user] += line.entries
     users = sorted(by_user, key=lambda user: (standing(draft, user), user))
     rounds = zip_longest(*(sorted(by_user[user], key=attrgetter("turn")) for user in users))
     return [entry for each in rounds for entry in each if entry]

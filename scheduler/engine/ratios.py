@@ -40,7 +40,8 @@ class Ratios(dict[Account, Ratio]):
             used = usage.delivered + account.promised_base - account.promised_gpus * self._now
             allocated = usage.allocated + usage.loan_credit
             entitled = account.look_ahead and account.look_ahead + (allocated if allocated > 0 else 0)
-        ratio = self[account] = (sort_key(used, entitled), account.path, used, entitled)
+        key = (used << _PLACES) // entitled if entitled else _NO_SHARE
+        ratio = self[account] = (key, account.path, used, entitled)
         return ratio
 
     def _of_direct_work(self, account: Account) -> tuple[int, int]:
@@ -56,6 +57,8 @@ class Ratios(dict[Account, Ratio]):
         """After its promised time has changed."""
         for account in leaf.lineage:
             self.pop(account, None)
+            if account.children and account.children[-1].is_direct:
+                self.pop(account.children[-1], None)
 
     def rank(self, leaf: Account) -> list[Ratio]:
         """Sorts accounts as the tree does: depth first, lowest ratio first."""

@@ -42,7 +42,7 @@ class Code(StrEnum):
     NO_SPARE_GPUS = "no_spare_gpus"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reason:
     """`numbers` is plain JSON. MOMENTS names those of its keys that hold a time.
 
@@ -54,7 +54,7 @@ class Reason:
     numbers: dict[str, Any] = field(default_factory=dict)
 
 
-MOMENTS = frozenset({"protected_until", "start_by", "not_before"})
+MOMENTS = frozenset({"protected_until", "start_by", "reserved_until", "not_before"})
 
 _RANKS = "{node} has used {ratio} of its allocation and {other_node} {other_ratio}"
 _SENTENCES = {

@@ -1,7 +1,6 @@
 """How a number of GPUs is laid out over hosts, and whether that fits."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from scheduler.engine.facts import Host, HostState
@@ -30,7 +29,6 @@ class Fleet:
         self.by_size = [
             (size, self.named(host.name for host in self.hosts if host.gpus == size)) for size in sizes
         ]
-        self.named_again = lru_cache(maxsize=64)(self.named)  # for tuples that come up at every plan
         self._shapes: dict[tuple[int, int | None, frozenset[str] | None], Shape] = {}
 
     def named(self, names: Iterable[str]) -> HostSet:
@@ -48,8 +46,6 @@ class Shape:
 
     With `gpus_per_host` it takes that many on each host, and any remainder on one more.
     """
-
-    __slots__ = ("_classes", "_lanes", "eligible", "gpus", "is_gang", "is_large", "usable", "width")
 
     def __init__(
         self, fleet: Fleet, gpus: int, gpus_per_host: int | None, eligible: frozenset[str] | None
@@ -71,11 +67,14 @@ class Shape:
             self._classes = [(each, self.eligible)]
         # It can't start unless some host has this many GPUs for it.
         self.width = self._classes[-1][0] if self._classes else largest + 1
+        self._width_everywhere = fleet.lanes.each[self.width]
+        self._fewest_hosts = gpus // max(1, each)
 
     def fits(self, room: Room, among: HostSet) -> bool:
-        if self.is_gang:
-            return self.parts(room, among) is not None
-        return self._lanes.having(room, self.width, among) != 0
+        hosts = (room - self._width_everywhere) & among  # `having`, written out: nothing is asked more often
+        if not hosts or not self.is_gang:
+            return hosts != 0
+        return hosts.bit_count() >= self._fewest_hosts and self.parts(room, among) is not None
 
     def parts(self, room: Room, among: HostSet) -> list[Part] | None:
         """Largest hosts first. A later part's candidates may include hosts that an earlier part takes."""

@@ -5,7 +5,7 @@ from collections.abc import Container
 from scheduler.engine.caps import leaving_under_caps, spare_under_caps, victims_for_caps
 from scheduler.engine.claims import Claim
 from scheduler.engine.draft import Draft
-from scheduler.engine.index import Entry, Piece, Tier
+from scheduler.engine.index import EXTRA, INTERRUPTIBLE, UNALLOCATED, Entry, Piece
 from scheduler.engine.placements import PLACEMENTS
 from scheduler.engine.reasons import Code, Reason
 from scheduler.engine.shapes import Part
@@ -20,7 +20,7 @@ def try_start(claim: Claim) -> bool:
     victims = victims_for_caps(claim) if is_capped else []
     if victims is None:
         return False
-    if not victims and (parts := entry.shape.parts(draft.state.holdings.free, among)):
+    if not victims and (parts := entry.shape.parts(draft.holdings.free, among)):
         workload = entry.workload
         hosts = place(draft, entry, parts, workload.last_hosts if workload.interactive else ())
     elif eviction := _evict(claim, among, victims):
@@ -54,6 +54,8 @@ def place(draft: Draft, entry: Entry, parts: list[Part], preferred: Container[st
 
 def start_those_without_gpus(draft: Draft) -> None:
     """They compete for nothing here, so each goes at once to the host with the fewest workloads."""
+    if not draft.state.queued_without_gpus:
+        return
     for entry in sorted(draft.state.queued_without_gpus, key=lambda entry: entry.age):
         if hosts := draft.lanes.members(entry.shape.usable):
             last = entry.workload.last_hosts if entry.workload.interactive else frozenset()
@@ -66,11 +68,11 @@ def _evict(claim: Claim, among: int, victims: list[Piece]) -> Eviction | None:
     """Interruptible work is looked at only if the cheaper tiers are not enough."""
     if claim.tier is None:
         return None
-    draft, shape = claim.draft, claim.entry.shape
-    room, deepest = draft.room_through(claim.tier), claim.tier
+    holdings, shape = claim.draft.holdings, claim.entry.shape
+    room, deepest = (holdings.free + holdings.extra if claim.tier is EXTRA else holdings.open), claim.tier
     parts = shape.parts(room, among)
     if not parts and claim.interruptible:
-        parts, deepest = shape.parts(room + claim.interruptible, among), Tier.INTERRUPTIBLE
+        parts, deepest = shape.parts(room + claim.interruptible, among), INTERRUPTIBLE
     if not parts:
         return None
     eviction = Eviction(claim, deepest, victims)
@@ -83,7 +85,7 @@ def _evict(claim: Claim, among: int, victims: list[Piece]) -> Eviction | None:
 def _displace(claim: Claim, victims: list[Piece]) -> list[str]:
     draft, taker = claim.draft, claim.entry.id
     # Reasons first, since each stop changes the ratios that they quote.
-    stops = {victim.entry: _stop_reason(claim, victim) for victim in victims if victim.tier != Tier.EXTRA}
+    stops = {victim.entry: _stop_reason(claim, victim) for victim in victims if victim.tier != EXTRA}
     for victim in victims:
         if victim.entry not in stops and victim.entry.core:
             draft.resize(victim.entry, victim.entry.core.hosts, for_workload=taker)
@@ -93,6 +95,6 @@ def _displace(claim: Claim, victims: list[Piece]) -> list[str]:
 
 
 def _stop_reason(claim: Claim, victim: Piece) -> Reason:
-    if victim.tier == Tier.INTERRUPTIBLE:
+    if victim.tier == INTERRUPTIBLE:
         return claim.stop_reason(victim)
-    return Reason(Code.UNALLOCATED if victim.tier == Tier.UNALLOCATED else Code.EXPRESS_OVER)
+    return Reason(Code.UNALLOCATED if victim.tier == UNALLOCATED else Code.EXPRESS_OVER)

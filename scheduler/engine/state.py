@@ -6,10 +6,21 @@ from itertools import count
 
 from budgets.tree import Budget
 from scheduler.engine.accounts import AccountTree
-from scheduler.engine.facts import Holding, Host, HostState, Memory, Phase, Settings, WindowUsage, Workload
+from scheduler.engine.facts import Holding, Host, HostState, Memory, Settings, WindowUsage, Workload
 from scheduler.engine.holdings import Holdings
-from scheduler.engine.index import Entry, Tier
-from scheduler.engine.limits import Limits, protection_seconds
+from scheduler.engine.index import (
+    FOR_EVER,
+    IN_FLIGHT,
+    INTERRUPTIBLE,
+    OVERSTAYED,
+    PROTECTED,
+    RUNNING,
+    STARTING,
+    UNALLOCATED,
+    Entry,
+    Tier,
+)
+from scheduler.engine.limits import Limits
 from scheduler.engine.queue import Queue
 
 EXPRESS_RUNS = "express_runs"  # in memory: the runs that got in only by the express lane, by workload
@@ -49,12 +60,17 @@ class ClusterState:
         """Add a workload, or replace the one with its id. With no holding it is queued."""
         if workload.id in self.entries:
             self.remove(workload.id)
+        account = self.accounts.charged_with(workload.account)
+        has_share = account and account.look_ahead
+        protection = max(0, min(workload.min_runtime, self.settings.min_runtime_cap)) if has_share else 0
         entry = self.entries[workload.id] = Entry(
             workload.id,
             workload,
-            self.accounts.charged_with(workload.account),
+            account,
             self.limits.shape_of(workload),
-            protection_seconds(self.settings, self.budget, workload.account, workload.min_runtime),
+            protection,
+            # An interactive run's long grace period is more than a start-by time allows for.
+            FOR_EVER if workload.interactive else protection,
             (workload.submitted, workload.sequence, workload.id),
             holding,
         )
@@ -65,16 +81,31 @@ class ClusterState:
 
     def hold(self, entry: Entry, holding: Holding) -> None:
         """Change only what a workload holds."""
-        self._unfile(entry)
-        entry.holding = holding
-        self._file(entry)
+        old, core = entry.holding, entry.core
+        stays_put = (
+            old is not None
+            and holding.hosts is old.hosts
+            and holding.funded == old.funded
+            and holding.phase is RUNNING
+            and not (holding.resizing_to or old.resizing_to or entry in self.holdings.elastic)
+        )
+        if core and stays_put:
+            entry.holding = holding
+            self.holdings.move_to_tier(core, self._tier(entry, holding))
+            self._watch(entry, holding)
+        else:
+            self._unfile(entry)
+            entry.holding = holding
+            self._file(entry)
 
     def advance(self, now: int) -> None:
         self.now = now
         while (due := self.next_alarm()) is not None and due <= now:
             entry = heappop(self._alarms)[2]
-            self._unfile(entry)
-            self._file(entry)
+            if entry.holding:
+                self.hold(entry, entry.holding)
+            else:
+                self._file(entry)
 
     def next_alarm(self) -> int | None:
         """The next moment at which a protection or a back-off ends."""
@@ -86,22 +117,26 @@ class ClusterState:
         return None
 
     def _file(self, entry: Entry) -> None:
-        run, not_before = entry.holding, entry.workload.not_before
-        alarms = [not_before] if not_before > self.now else []
-        if run is not None:
-            self.holdings.add(entry, self._tier(entry))
-            gpus = entry.shape.gpus
-            if run.phase == Phase.STARTING and run.funded:
-                self._promise(entry, gpus * entry.protection, 0)
-            elif self._is_protected(run):
-                self._promise(entry, gpus * run.protected_until, gpus)
-                alarms.append(run.protected_until)
+        if run := entry.holding:
+            self.holdings.add(entry, self._tier(entry, run))
+            self._watch(entry, run)
+            return
+        entry.never = self.limits.why_never(entry.workload)
+        if entry.workload.not_before > self.now:
+            self._set_alarm(entry.workload.not_before, entry)
+        elif not entry.never:
+            self._enqueue(entry)
+
+    def _watch(self, entry: Entry, run: Holding) -> None:
+        """Count the protected time that it has ahead, and set an alarm for when its tier next changes."""
+        gpus, alarm = entry.shape.gpus, entry.workload.not_before
+        if run.funded and run.phase is RUNNING and run.protected_until > self.now:
+            self._promise(entry, gpus * run.protected_until, gpus)
+            alarm = min(alarm, run.protected_until) if alarm > self.now else run.protected_until
         else:
-            entry.never = self.limits.why_never(entry.workload)
-            if not (entry.never or alarms):
-                self._enqueue(entry)
-        if alarms:
-            heappush(self._alarms, (min(alarms), next(self._alarm_numbers), entry, run))
+            self._promise(entry, gpus * entry.protection if run.funded and run.phase is STARTING else 0, 0)
+        if alarm > self.now:
+            self._set_alarm(alarm, entry)
 
     def _unfile(self, entry: Entry) -> None:
         if entry.holding is not None:
@@ -125,18 +160,17 @@ class ClusterState:
         )
         self.queue.add(entry, is_debug=is_debug)
 
-    def _is_protected(self, run: Holding) -> bool:
-        return run.funded and run.phase == Phase.RUNNING and run.protected_until > self.now
-
-    def _tier(self, entry: Entry) -> Tier:
-        run = entry.run
-        if run.phase != Phase.RUNNING or run.resizing_to is not None or entry.workload.not_before > self.now:
-            return Tier.IN_FLIGHT
-        if self._is_protected(run):
-            return Tier.PROTECTED
+    def _tier(self, entry: Entry, run: Holding) -> Tier:
+        if run.phase is not RUNNING or run.resizing_to is not None or entry.workload.not_before > self.now:
+            return IN_FLIGHT
+        if run.funded and run.protected_until > self.now:
+            return PROTECTED
         if not run.funded or entry.account is None:
-            return Tier.UNALLOCATED
-        return Tier.OVERSTAYED if entry.id in self.memory.get(EXPRESS_RUNS, ()) else Tier.INTERRUPTIBLE
+            return UNALLOCATED
+        return OVERSTAYED if entry.id in self.memory.get(EXPRESS_RUNS, ()) else INTERRUPTIBLE
+
+    def _set_alarm(self, due: int, entry: Entry) -> None:
+        heappush(self._alarms, (due, next(self._alarm_numbers), entry, entry.holding))
 
     def _promise(self, entry: Entry, base: int, gpus: int) -> None:
         """Set what the entry adds to its accounts' promised time."""

@@ -9,19 +9,21 @@ TURNS = "turns"  # in memory: [moment, workload] of each waiting user's last una
 
 
 def fill_with_unallocated(draft: Draft) -> None:
-    holdings = draft.state.holdings
-    lines = list(draft.state.queue.unallocated)
-    while lines and draft.lanes.having(holdings.free, 1, draft.fleet.up):
-        shapes = {line.shape for line in lines}
-        fitting = {shape for shape in shapes if shape.fits(holdings.free, shape.usable)}
-        lines = [line for line in lines if line.entries and line.shape in fitting]
-        lines.sort(key=lambda line: _turn(draft, line), reverse=True)
-        while lines:
-            entry = lines[-1].entries[0]
+    while lines := _lines_that_fit(draft):
+        for line in sorted(lines, key=lambda line: _turn(draft, line)):
+            entry = line.entries[0]
             if try_start(Claim(draft, entry, tier=None)):
                 _note_turn(draft, entry)
                 break
-            lines.pop()
+        else:
+            return
+
+
+def _lines_that_fit(draft: Draft) -> list[Line]:
+    free, hosts, by_shape = draft.holdings.free, draft.open_for[0], draft.state.queue.unallocated
+    if not (by_shape and draft.lanes.having(free, 1, hosts)):
+        return []
+    return [line for shape in by_shape if shape.fits(free, shape.usable & hosts) for line in by_shape[shape]]
 
 
 def standing(draft: Draft, user: str) -> tuple[int, int]:
@@ -30,7 +32,7 @@ def standing(draft: Draft, user: str) -> tuple[int, int]:
     entry = draft.state.entries.get(workload)
     if entry and not entry.holding and not entry.workload.has_run:
         moment = -1  # that start was never carried out
-    return draft.state.holdings.unallocated_by_user[user], moment
+    return draft.holdings.unallocated_by_user[user], moment
 
 
 def _turn(draft: Draft, line: Line) -> tuple[object, ...]:
@@ -39,6 +41,6 @@ def _turn(draft: Draft, line: Line) -> tuple[object, ...]:
 
 
 def _note_turn(draft: Draft, entry: Entry) -> None:
-    waiting = {line.key.user for line in draft.state.queue.unallocated}
+    waiting = {line.key.user for lines in draft.state.queue.unallocated.values() for line in lines}
     turns = {**draft.recall(TURNS), entry.workload.user: [draft.now, entry.id]}
     draft.remember(TURNS, {user: turn for user, turn in turns.items() if user in waiting})

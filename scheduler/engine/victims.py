@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from scheduler.engine.claims import Claim
-from scheduler.engine.index import Piece, Slot, Tier
+from scheduler.engine.index import INTERRUPTIBLE, Piece, Slot, Tier
 from scheduler.engine.shapes import Part
 
 Cost = tuple[Any, ...]
@@ -52,10 +52,10 @@ class Eviction:
         known = self._reluctances.get(piece)
         if known is None:
             entry, workload = piece.entry, piece.entry.workload
-            if piece.tier == Tier.INTERRUPTIBLE:
+            if piece.tier == INTERRUPTIBLE:
                 standing = (-self._ratios[entry.charged.team][0], -self._ratios[entry.charged][0])
             else:
-                standing = (-self._claim.draft.state.holdings.unallocated_by_user[workload.user], 0)
+                standing = (-self._claim.draft.holdings.unallocated_by_user[workload.user], 0)
             known = self._reluctances[piece] = (
                 piece.tier,
                 piece.gpus,
@@ -84,7 +84,7 @@ class Eviction:
         interactive = False
         for victim in victims:
             # A gang's cost is shared among the hosts that it would free for this part.
-            stopped[Tier.INTERRUPTIBLE - victim.tier] += victim.gpus // min(len(victim.hosts), part.hosts)
+            stopped[INTERRUPTIBLE - victim.tier] += victim.gpus // min(len(victim.hosts), part.hosts)
             interactive |= victim.entry.workload.interactive
         workload = self._claim.entry.workload
         elsewhere = workload.interactive and slot.host.name not in workload.last_hosts
@@ -98,7 +98,7 @@ class Eviction:
         pieces = [
             piece
             for piece in slot.pieces
-            if piece.tier <= deepest and (piece.tier != Tier.INTERRUPTIBLE or covers(piece, host))
+            if piece.tier <= deepest and (piece.tier != INTERRUPTIBLE or covers(piece, host))
         ]
         if self.victims:
             pieces = [piece for piece in pieces if piece not in self.victims]

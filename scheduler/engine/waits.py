@@ -4,8 +4,7 @@ from functools import cached_property
 
 from scheduler.engine.caps import exceeded_cap
 from scheduler.engine.draft import Draft
-from scheduler.engine.facts import Phase
-from scheduler.engine.index import Entry, Line, Piece, Tier
+from scheduler.engine.index import PROTECTED, STARTING, Entry, Line, Piece
 from scheduler.engine.policies import Policy
 from scheduler.engine.reasons import Code, Reason
 from scheduler.engine.shapes import Shape
@@ -20,8 +19,8 @@ class _Explainer:
     def __init__(self, draft: Draft, policy: Policy) -> None:
         self._draft, self._policy = draft, policy
         self._first = policy.first_in_line()
-        self._open = draft.room_through(Tier.OVERSTAYED)
-        self._unprotected = draft.room_through(Tier.INTERRUPTIBLE)
+        self._open = draft.holdings.open
+        self._unprotected = draft.holdings.unprotected
         self._by_line: dict[Line, Reason] = {}
         self._clear_times: dict[Shape, int] = {}
 
@@ -37,7 +36,7 @@ class _Explainer:
             return Reason(Code.HOSTS_UNAVAILABLE)
         if self._first and entry is not self._first and not exceeded_cap(draft, entry):
             return Reason(Code.IN_LINE, {"ahead": self._first.id})
-        if entry.line not in self._by_line:
+        if entry.line not in self._by_line or not entry.protection:
             self._by_line[entry.line] = self._blocked(entry)
         return self._by_line[entry.line]
 
@@ -58,7 +57,9 @@ class _Explainer:
             numbers = {"node": team.path, "ratio": draft.ratios.shown(team)}
             return Reason(Code.PROTECTED, {"protected_until": self._clear_time(shape), **numbers})
         if draft.closures and shape.fits(self._open + self._policy.claimable(entry), shape.usable):
-            return Reason(Code.HOSTS_RESERVED, {"start_by": min(c.deadline for c in draft.closures.values())})
+            return Reason(
+                Code.HOSTS_RESERVED, {"reserved_until": min(c.deadline for c in draft.closures.values())}
+            )
         return self._policy.why_waiting(entry)
 
     def _clear_time(self, shape: Shape) -> int:
@@ -80,9 +81,9 @@ class _Explainer:
     @cached_property
     def _protected(self) -> list[tuple[int, Piece]]:
         now, pieces = self._draft.now, []
-        for entry in self._draft.state.holdings.entries:
-            if entry.core and entry.core.tier >= Tier.PROTECTED:
-                is_starting = entry.run.phase == Phase.STARTING
+        for entry in self._draft.holdings.entries:
+            if entry.core and entry.core.tier >= PROTECTED:
+                is_starting = entry.run.phase == STARTING
                 until = now + entry.protection if is_starting else max(now, entry.run.protected_until)
                 pieces.append((until, entry.core))
         return sorted(pieces, key=lambda pair: pair[0])

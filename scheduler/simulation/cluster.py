@@ -64,10 +64,11 @@ class SimulatedCluster:
         self._repairs: dict[str, int] = {}
         self._events: list[tuple[int, Step, int, Callable[..., bool], tuple[Any, ...]]] = []
         self._event_numbers = count()
+        accounts = {node.path: node.id for node in budget if not node.archived}
+        with_share = {node.id for node in budget if protection_seconds(options.settings, budget, node.id, 1)}
         for sequence, workload in enumerate(trace):
-            node = budget.find(workload.account)
-            account = node.id if node else None
-            funded = protection_seconds(options.settings, budget, account, workload.min_runtime) > 0
+            account = accounts.get(workload.account)
+            funded = workload.min_runtime > 0 and account in with_share
             life = self.result.lives[workload.id] = Life(workload, account, funded)
             if workload.after:
                 self._followers[workload.after].append((life, sequence))
@@ -151,7 +152,8 @@ class SimulatedCluster:
         if live.life.runs:
             live.work_left += self.options.restart_cost * max(1, live.facts.gpus)
         self._begin_run(live, start.hosts, self.now + start.protected_seconds, start.reason.code)
-        return True
+        # The plan that made this start already counted on it. Only a slow or elastic one leaves more to do.
+        return self.options.start_delay > self.options.tick or bool(live.facts.min_gpus)
 
     def _finish(self, live: _Live, run: SimulatedRun) -> bool:
         if live.run is not run:

@@ -24,7 +24,7 @@ def simulate(
     """`progress` is called about once a simulated hour with the part done, 0 to 1. It may raise to give up.
 
     Unless `options.every_tick`, a plan is made only at the first tick after something has changed (a workload
-    joins or leaves, a run starts or ends, a protection ends, a host changes) or QUIET_SECONDS have passed.
+    joins or leaves, a run ends, a protection ends, a host changes) or QUIET_SECONDS have passed.
     """
     cluster = SimulatedCluster(budget, trace, options)
     observer = _Observer(cluster, progress)

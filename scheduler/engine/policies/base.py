@@ -46,9 +46,11 @@ class Policy(ABC):
 
     def heads_that_fit(self, room: Room) -> list[Entry]:
         """The first of each funded line that would fit, in no order."""
-        draft = self.draft
-        if not draft.lanes.having(room, draft.state.accounts.root.narrowest, draft.fleet.up):
-            return []
-        lines = draft.state.queue.lines.values()
-        fitting = {shape for shape in {line.shape for line in lines} if shape.fits(room, shape.usable)}
-        return [line.entries[0] for line in lines if line.shape in fitting and line.key.protection]
+        open_for = self.draft.open_for
+        return [
+            line.entries[0]
+            for shape, lines in self.draft.state.queue.funded.items()
+            if shape.fits(room, shape.usable)
+            for line in lines
+            if shape.fits(room, shape.usable & open_for[line.stay])
+        ]

@@ -6,8 +6,8 @@ from operator import attrgetter
 
 from scheduler.engine.claims import Claim
 from scheduler.engine.draft import Draft
-from scheduler.engine.index import NOTHING_QUEUED, Account, Entry, Piece, Tier
-from scheduler.engine.lanes import Counts, Room
+from scheduler.engine.index import NOTHING_QUEUED, Account, Entry, Piece
+from scheduler.engine.lanes import Counts, HostSet, Room
 from scheduler.engine.policies.base import Policy
 from scheduler.engine.ratios import parting, sort_key
 from scheduler.engine.reasons import Code, Reason
@@ -29,7 +29,7 @@ class FairShare(Policy):
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)
         self._root = draft.state.accounts.root
-        self._open: Room = 0
+        self._useful: HostSet = 0
         self._blocked: set[Account] = set()
         self._outranked: dict[Account, dict[Account, Counts]] = {}  # by parent; only for reasons
 
@@ -37,50 +37,70 @@ class FairShare(Policy):
         """Each start raises a ratio, so the walk begins again at the top after it."""
         started = False
         self._blocked.clear()
-        while self._root.narrowest != NOTHING_QUEUED:
-            self._open = self.draft.room_through(Tier.OVERSTAYED)
-            stops = len(self.draft.stops)
-            if not self._start_one(self._root, self._open):
+        while useful := self._useful_hosts():
+            self._useful, stops = useful, len(self.draft.stops)
+            if not self._start_one(self._root, self.draft.holdings.open):
                 break
             started = True
             if len(self.draft.stops) > stops:
                 break  # victims may leave GPUs over, and those who were blocked have first call on them
         return started
 
+    def _useful_hosts(self) -> HostSet:
+        """Where anything queued could start, if it outranked everything. The walk looks only at these."""
+        draft, useful = self.draft, 0
+        room, each, open_for = draft.holdings.unprotected, draft.lanes.each, draft.open_for
+        for stay, width in draft.state.queue.narrowest_by_stay.items():
+            useful |= (room - each[width]) & open_for[stay]
+        return useful
+
     def _start_one(self, parent: Account, room: Room) -> bool:
         """`room` is what everything beneath the parent may take from outside it."""
-        having, up, blocked = self.draft.lanes.having, self.draft.fleet.up, self._blocked
-        if not having(room + parent.interruptible, parent.narrowest, up):
+        each, useful, blocked = self.draft.lanes.each, self._useful, self._blocked
+        at_most = room + parent.interruptible
+        waiting = [
+            child
+            for child in parent.children
+            if child.widths and child not in blocked and (at_most - each[child.narrowest]) & useful
+        ]
+        if not waiting:
             return False
-        for child, outranked in self._waiting_children(parent):
-            if child in blocked:
-                continue
+        for child, outranked in self._in_order(parent, waiting):
             reach = room + outranked
-            if self._start_one(child, reach) if child.children else self._start_own(child, reach):
+            if child.children:
+                if (reach + child.interruptible - each[child.narrowest]) & useful and self._start_one(
+                    child, reach
+                ):
+                    return True
+            elif (reach - each[child.narrowest]) & useful and self._start_own(child, reach):
                 return True
             blocked.add(child)
         return False
 
-    def _waiting_children(self, parent: Account) -> Iterator[tuple[Account, Counts]]:
+    def _in_order(self, parent: Account, children: list[Account]) -> Iterator[tuple[Account, Counts]]:
         """Best first, each with the interruptible GPUs of the siblings that it outranks."""
-        ratios = self.draft.ratios
-        waiting = [child for child in parent.children if child.narrowest != NOTHING_QUEUED]
-        holders = [child for child in parent.children if child.interruptible]
-        holders.sort(key=ratios.__getitem__, reverse=True)
-        outranked = parent.interruptible
-        for child in sorted(waiting, key=ratios.__getitem__):
-            while holders and not ratios.leads(ratios[child], ratios[holders[-1]]):
+        ratios, outranked = self.draft.ratios, parent.interruptible
+        holders = [child for child in parent.children if child.interruptible] if outranked else []
+        if len(holders) > 1:
+            holders.sort(key=ratios.__getitem__, reverse=True)
+        if len(children) > 1:
+            children.sort(key=ratios.__getitem__)
+        for child in children:
+            while holders and (holders[-1] is child or not ratios.leads(ratios[child], ratios[holders[-1]])):
                 outranked -= holders.pop().interruptible
             yield child, outranked
 
     def _start_own(self, account: Account, room: Room) -> bool:
-        draft = self.draft
-        if not draft.lanes.having(room, account.narrowest, draft.fleet.up):
+        draft, open_for = self.draft, self.draft.open_for
+        heads = [
+            line.entries[0]
+            for line in account.lines
+            if line.shape.fits(room, line.shape.usable & open_for[line.stay])
+        ]
+        if not heads:
             return False
-        heads = [line.entries[0] for line in account.lines]
-        heads = [entry for entry in heads if entry.shape.fits(room, draft.open_to(entry))]
         heads.sort(key=attrgetter("turn"))
-        return any(try_start(RankClaim(draft, entry, room - self._open)) for entry in heads)
+        return any(try_start(RankClaim(draft, entry, room - draft.holdings.open)) for entry in heads)
 
     def queue(self) -> list[Entry]:
         return self._interleaved(self._root)
@@ -115,7 +135,7 @@ class FairShare(Policy):
     def why_waiting(self, entry: Entry) -> Reason:
         """The highest level of the tree at which more rank would have let it in."""
         draft, ratios = self.draft, self.draft.ratios
-        room = draft.room_through(Tier.OVERSTAYED) + self.claimable(entry)
+        room = draft.holdings.open + self.claimable(entry)
         for parent, account in zip(entry.charged.lineage, entry.charged.lineage[1:], strict=False):
             room += parent.interruptible - account.interruptible - self._outranked_by(account)
             if entry.shape.fits(room, entry.shape.usable) and (rival := self._nearest_rival(parent, account)):
@@ -128,7 +148,9 @@ class FairShare(Policy):
     def _outranked_by(self, account: Account) -> Counts:
         assert account.parent is not None
         if account.parent not in self._outranked:
-            self._outranked[account.parent] = dict(self._waiting_children(account.parent))
+            self._outranked[account.parent] = dict(
+                self._in_order(account.parent, list(account.parent.children))
+            )
         return self._outranked[account.parent][account]
 
     def _nearest_rival(self, parent: Account, account: Account) -> Account | None:

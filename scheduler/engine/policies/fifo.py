@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from scheduler.engine.caps import exceeded_cap
 from scheduler.engine.claims import Claim
-from scheduler.engine.index import Entry, Tier
+from scheduler.engine.index import EXTRA, Entry
 from scheduler.engine.policies.base import Policy
 from scheduler.engine.starting import try_start
 
@@ -15,7 +15,7 @@ class Fifo(Policy):
 
     def serve(self) -> bool:
         started = False
-        while (first := self.first_in_line()) and try_start(Claim(self.draft, first, tier=Tier.EXTRA)):
+        while (first := self.first_in_line()) and try_start(Claim(self.draft, first, tier=EXTRA)):
             started = True
         return started
 

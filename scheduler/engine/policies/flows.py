@@ -12,8 +12,7 @@ from operator import attrgetter
 
 from scheduler.engine.claims import Claim
 from scheduler.engine.draft import Draft
-from scheduler.engine.facts import Phase
-from scheduler.engine.index import NOTHING_QUEUED, Account, Entry, Tier
+from scheduler.engine.index import NOTHING_QUEUED, STARTING, Account, Entry
 from scheduler.engine.policies.base import Policy
 from scheduler.engine.starting import try_start
 
@@ -50,7 +49,7 @@ class FlowPolicy(Policy):
 
     def serve(self) -> bool:
         draft = self.draft
-        heads = self.heads_that_fit(draft.room_through(Tier.OVERSTAYED))
+        heads = self.heads_that_fit(draft.holdings.open)
         for entry in self._ordered(heads):
             team = entry.charged.team
             finish_tag = self._tag(team) + self._cost(entry)
@@ -102,10 +101,10 @@ class FlowPolicy(Policy):
     def _served_since(self, moment: int) -> Counter[Account]:
         served: Counter[Account] = Counter()
         now = self.draft.now
-        for entry in self.draft.state.holdings.entries:
+        for entry in self.draft.holdings.entries:
             run = entry.holding
             if run and run.funded and entry.account and entry.account.look_ahead:
-                seconds = 0 if run.phase == Phase.STARTING else max(0, now - max(moment, run.started))
+                seconds = 0 if run.phase == STARTING else max(0, now - max(moment, run.started))
                 served[entry.account.team] += sum(run.hosts.values()) * seconds
         return served
 

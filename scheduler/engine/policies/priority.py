@@ -6,7 +6,7 @@ A workload displaces interruptible work of a lower priority. Work that is not re
 from operator import attrgetter
 
 from scheduler.engine.claims import Claim
-from scheduler.engine.index import Entry, Piece, Tier
+from scheduler.engine.index import INTERRUPTIBLE, Entry, Piece
 from scheduler.engine.lanes import Counts
 from scheduler.engine.policies.base import Policy
 from scheduler.engine.reasons import Code, Reason
@@ -27,10 +27,8 @@ class StrictPriority(Policy):
 
     def serve(self) -> bool:
         draft, claimable = self.draft, {}
-        room = draft.room_through(Tier.OVERSTAYED)
-        for entry in sorted(
-            self.heads_that_fit(draft.room_through(Tier.INTERRUPTIBLE)), key=attrgetter("turn")
-        ):
+        room = draft.holdings.open
+        for entry in sorted(self.heads_that_fit(draft.holdings.unprotected), key=attrgetter("turn")):
             priority = entry.workload.priority
             if priority not in claimable:
                 claimable[priority] = self.claimable(entry)
@@ -43,11 +41,11 @@ class StrictPriority(Policy):
         return sorted(self.funded_entries(), key=attrgetter("turn"))
 
     def claimable(self, entry: Entry) -> Counts:
-        cores = (other.core for other in self.draft.state.holdings.entries)
+        cores = (other.core for other in self.draft.holdings.entries)
         lower = (core for core in cores if core and _gives_way(core, entry.workload.priority))
         return sum(self.draft.lanes.counts(core.hosts) for core in lower)
 
 
 def _gives_way(piece: Piece, priority: int) -> bool:
     workload = piece.entry.workload
-    return workload.priority < priority and workload.resumable and piece.tier == Tier.INTERRUPTIBLE
+    return workload.priority < priority and workload.resumable and piece.tier == INTERRUPTIBLE

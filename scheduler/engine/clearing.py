@@ -1,0 +1,79 @@
+"""Which hosts can be cleared soonest for a workload."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from scheduler.engine.draft import Draft
+from scheduler.engine.index import IN_FLIGHT, INTERRUPTIBLE, PROTECTED, STARTING, Entry, Piece, Slot
+from scheduler.engine.lanes import HostSet
+
+STREAMS = "streams"  # in memory: the gangs whose hosts were passed on to them, by workload
+
+
+class Clearing(NamedTuple):
+    hosts: list[int]
+    unprotected_at: int  # when the last protection on them ends
+    grace: int  # the longest that anything on them may then take to go
+
+
+def soonest_hosts(draft: Draft, entry: Entry, among: HostSet) -> Clearing | None:
+    """None if too many hosts hold runs that it may not stop."""
+    lanes, shape = draft.lanes, entry.shape
+    found: dict[int, int] = {}
+    hosts = 0
+    for moment, slot in _in_order_of_clearing(draft, among):
+        if all(_must_yield(draft, piece, entry) for piece in slot.pieces):
+            found[slot.number] = moment
+            hosts |= lanes.one(slot.number)
+            if shape.fits(lanes.empty, hosts):
+                break
+    chosen: list[int] = []
+    for count, _, candidates in shape.parts(lanes.empty, hosts) or ():
+        left = set(lanes.members(candidates)).difference(chosen)
+        chosen += [host for host in found if host in left][:count]
+    if not chosen:
+        return None
+    there = {piece.entry.id for host in chosen for piece in draft.slots[host].pieces if piece.gpus}
+    there.update(*(draft.slots[host].releasing for host in chosen))
+    grace = max([draft.settings.grace_seconds, *(draft.grace(draft.state.entries[each]) for each in there)])
+    return Clearing(sorted(chosen), max(found[host] for host in chosen), grace)
+
+
+def _in_order_of_clearing(draft: Draft, among: HostSet) -> Iterator[tuple[int, Slot]]:
+    """Last come the hosts of a stream of gangs: they always look about to be clear, but will be passed on."""
+    now, streams, slots = draft.now, draft.recall(STREAMS), draft.slots
+    order = []
+    for host in draft.lanes.members(among):
+        last, is_stream = now, False
+        for piece in slots[host].pieces:
+            if piece.tier is PROTECTED:
+                until = piece.entry.holding.protected_until if piece.gpus else now  # type: ignore[union-attr]
+            else:
+                until = _settled_at(draft, piece.entry) if piece.tier is IN_FLIGHT and piece.gpus else now
+            if until > last:
+                last = until
+            if streams and piece.entry.id in streams:
+                is_stream = True
+        order.append((is_stream, last, host))
+    order.sort()
+    return ((moment, slots[host]) for _, moment, host in order)
+
+
+def _settled_at(draft: Draft, entry: Entry) -> int:
+    """The latest end of protection for a run that is starting, being resized or backing off."""
+    run, entries, handover = entry.run, draft.state.entries, draft.settings.handover_seconds
+    if run.phase is STARTING:
+        wait = max((draft.grace(entries[victim]) for victim in run.waits_for if victim in entries), default=0)
+        return draft.now + wait + handover + entry.protection
+    resized = draft.now + draft.grace(entry) + handover if run.resizing_to is not None else 0
+    return max(run.protected_until if run.funded else 0, entry.workload.not_before, resized)
+
+
+def _must_yield(draft: Draft, piece: Piece, entry: Entry) -> bool:
+    """A reservation is a gang's remedy against smaller work. Any other run it must outrank, as always."""
+    other = piece.entry
+    if piece.tier < INTERRUPTIBLE or not (piece.gpus and other.run.funded and other.account):
+        return True
+    if piece.gpus < entry.shape.gpus and (entry.shape.is_gang or other.account is entry.account):
+        return True
+    return draft.ratios.outranks(entry.charged, other.account)
