@@ -106,7 +106,7 @@ def hosts_of(parts: list[Part]) -> dict[str, int]:
 
 
 class Starvation(models.Model):
-    """A funded workload, within its budget, waited past the cluster's limit. One for each stay in the queue."""
+    """A funded workload, within its budget, waited too long. One for each stay in the queue."""
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
     workload = models.ForeignKey(Workload, models.CASCADE, related_name="starvations", db_index=False)

@@ -64,6 +64,8 @@ def advance(change: Change, workload: Workload, moment: int) -> None:
         state = State.FINISHED
     else:
         state = State(workload.state)
+    if state == State.QUEUED and workload.state in HOLDING and workload.failures:
+        _back_off(change, workload)
     if state in ENDED_STATES:
         workload.next_state = state  # so that a part that starts too late is stopped
     move_to(change, workload, state, (workload.ended or moment) if state in ENDED_STATES else moment)
@@ -84,7 +86,8 @@ def close_what_is_done(change: Change, workload: Workload, new_hosts: dict[str, 
             done = elsewhere or decision.hosts.keys() <= set(decision.hosts_started)
         if done:
             change.close(decision, DecisionStatus.DONE)
-            workload.failures = 0
+            if decision.action == Action.START:
+                workload.failures = 0
         elif decision.action == Action.RESIZE and not runs and not workload.is_own:
             change.close(decision, DecisionStatus.WITHDRAWN)
 
@@ -102,9 +105,10 @@ def give_up(change: Change, decision: Decision, status: str, error: str = "") ->
     workload = change.workload_of(decision)
     change.touch_workload(workload)
     if backs_off:
-        delay = FIRST_BACKOFF_SECONDS << min(workload.failures, 10)
         workload.failures += 1
-        workload.not_before = change.now + min(delay, LONGEST_BACKOFF_SECONDS)
+        # What did start of a gang must be stopped first. It backs off once it is queued again.
+        if not (decision.action == Action.START and workload.parts):
+            _back_off(change, workload)
     if decision.action != Action.START:
         for waiting in change.decisions():
             if waiting.status == DecisionStatus.WAITING and workload.key in waiting.victims:
@@ -112,6 +116,11 @@ def give_up(change: Change, decision: Decision, status: str, error: str = "") ->
     if workload.is_own and _left_half_done(decision, workload):
         foretell(workload, State.QUEUED)
         advance(change, workload, change.now)
+
+
+def _back_off(change: Change, workload: Workload) -> None:
+    delay = FIRST_BACKOFF_SECONDS << min(workload.failures - 1, 10)
+    workload.not_before = change.now + min(delay, LONGEST_BACKOFF_SECONDS)
 
 
 def _left_half_done(decision: Decision, workload: Workload) -> bool:

@@ -76,7 +76,7 @@ def test_a_failed_host_ends_its_gang_at_once_and_its_gpus_are_allocated_no_more(
     [stop] = site.step()
     assert (stop["reason"]["code"], stop["grace_seconds"]) == ("host_down", 0)
     site.wait(HOUR).end("a", "preempted").report()
-    assert (hours(site, "delivered"), hours(site, "allocated", "language")) == (16, 0.6 * 24)
+    assert (hours(site, "delivered"), hours(site, "allocated", "language")) == (16, 14.4)
 
 
 def test_a_run_that_outlives_its_hosts_outage_is_charged_for_all_of_it(backend):

@@ -66,6 +66,7 @@ def test_a_gang_that_starts_only_in_part_is_stopped_and_queued_again(backend):
     assert brief(second.answer(start, "failed").step()) == [("stop", "w1")]
     first.wait(1).end("w1", "preempted").report()
     assert (state(), Workload.objects.get().restarts) == ("queued", 1)
+    assert (first.step(), brief(first.wait(30).step())) == ([], [("start", "w1")])
 
 
 def test_a_part_that_crashes_because_its_peer_was_preempted_counts_as_preempted(backend):
