@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+# The tests start Python hundreds of times, and compiling at each start would double their time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test check
 
 demo: .venv/installed

@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import environ
 
@@ -18,9 +19,16 @@ DATA_FOLDER.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 SECRET_KEY = env.str("FAIRHOURS_SECRET_KEY", "") or secret_key.load_or_create(DATA_FOLDER)
 DEBUG = env.bool("FAIRHOURS_DEBUG", False)
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("FAIRHOURS_HOSTS", default=[])]
 # Where people reach the service, for links in emails and webhooks.
 PUBLIC_URL = env.str("FAIRHOURS_PUBLIC_URL", "").rstrip("/")
+_public = urlsplit(PUBLIC_URL)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("FAIRHOURS_HOSTS", default=[])]
+if _public.hostname:
+    ALLOWED_HOSTS.append(_public.hostname)
+    CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"]
+if _public.scheme == "https":  # behind a TLS proxy
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
 # Set by `fairhours demo` alone: it turns on one-click sign-in.
 DEMO = False
 DEMO_USERS: dict[str, str] = {}  # user names by role

@@ -28,7 +28,9 @@ def install_wheel(folder):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], **run)
     python = folder / "env/bin/python"
     dependencies = Path(pytest.__file__).parents[1]
-    Path(sysconfig.get_path("purelib", vars={"base": folder / "env"}), "ours.pth").write_text(f"{dependencies}\n")
+    Path(sysconfig.get_path("purelib", vars={"base": folder / "env"}), "ours.pth").write_text(
+        f"{dependencies}\n"
+    )
     [wheel] = folder.glob("*.whl")
     pip = [sys.executable, "-m", "pip", "--python", python]
     subprocess.run([*pip, "install", "--no-deps", "--no-index", "--ignore-installed", wheel], **run)
@@ -75,7 +77,9 @@ def test_on_a_real_trace_and_real_services_the_dashboard_agrees_with_the_audit(t
         api = service.api(service.run("token", "demo-admin"))
         start = re.search(r"begins at (\S+)\.", service.web.log.read_text())[1]
         period = {"from": start, "to": clock.to_rfc3339(clock.from_rfc3339(start) + 14 * clock.DAY)}
-        usage = {node["path"]: node for node in api.get("clusters/demo/usage/", params=period).json()["nodes"]}
+        usage = {
+            node["path"]: node for node in api.get("clusters/demo/usage/", params=period).json()["nodes"]
+        }
         for team, hours in audited.items():
             assert {name: usage[team][name] for name in hours} == pytest.approx(hours, rel=0.001), team
 
@@ -88,7 +92,10 @@ def test_on_a_real_trace_and_real_services_the_dashboard_agrees_with_the_audit(t
 
         # The trace may be quiet at this hour, so there is one workload that is sure to arrive.
         person = next(path for path in usage if path.startswith(f"{team}/"))
-        owner = service.api(service.user_token(name) if (name := person.split("/")[1]) != visitor_name(api) else service.run("token", name))
+        name = person.split("/")[1]
+        if name not in api.get("users/").text:
+            service.run("user", "add", name)
+        owner = service.api(service.run("token", name))
         asked = {"command": ["true"], "gpus": 0, "account": person}
         key = owner.post("clusters/demo/workloads/", json=asked).json()["id"]
         wait_until(lambda: owner.get(f"clusters/demo/workloads/{key}/").json()["runs"], "it is started")
@@ -98,8 +105,10 @@ def test_on_a_real_trace_and_real_services_the_dashboard_agrees_with_the_audit(t
             return sum(each["cluster_share"] for each in accounts if each["path"].startswith(f"{team}/"))
 
         assert share_in_the_ordering() > 2
-        page.goto(f"{service.url}/clusters/demo/budget/")
-        EDIT
+        page.goto(f"{service.url}/clusters/demo/budget/shares/")
+        page.get_by_label(f"Share of {team}").fill("1")
+        page.get_by_label("Reason").fill("To see the ordering follow")
+        page.get_by_role("button", name="Save", exact=True).click()
         wait_until(lambda: share_in_the_ordering() == pytest.approx(1, abs=0.01), "the ordering follows")
         visitor.finish()
 

@@ -1,0 +1,130 @@
+"""A whole tick (read, plan, commit) and a complete report, on PostgreSQL.
+
+    python -m benchmarks.tick [--gpus 1024] [--days 8] [--ticks 200]
+
+A generated lab is simulated for some days, and recorded. Its cluster then goes on against the live service, on a
+clock that moves five seconds for each report and tick.
+"""
+
+import argparse
+import math
+import os
+import tempfile
+import time
+from collections import defaultdict
+
+import time_machine
+
+from common import clock
+from fairhours.agents import wire
+from fairhours.demo.lab import Lab
+from fairhours.startup import start_django
+from scheduler.simulation.generator import generate_lab
+from scheduler.simulation.options import Options
+from scheduler.simulation.simulator import simulate
+from scheduler.simulation.trace import TraceWorkload
+from tests.support.service import scratch_database
+
+QUEUED_PER_GPU = 0.5
+
+
+def build_lab(gpus: int, days: int) -> Lab:
+    rows, trace = generate_lab(gpus=gpus, days=days + 1, seed=1, people=round(gpus * 150 / 1024))
+    # On top of the lab's own demand, a burst from everyone just before the measuring begins.
+    accounts = sorted({workload.account for workload in trace})
+    count = round(gpus * QUEUED_PER_GPU)
+    sizes = [1, 1, 2, 2, 4, 8, 8, 16]
+    trace += [
+        TraceWorkload(
+            f"burst-{n}", days * clock.DAY - 60, accounts[n % len(accounts)], sizes[n % 8], 4 * clock.HOUR
+        )
+        for n in range(count)
+    ]
+    return Lab(rows, trace, gpus)
+
+
+def measure(gpus: int, days: int, ticks: int) -> None:
+    from django.db import connection
+
+    from accounting.services.record import settle
+    from fairhours.demo import history, people
+    from scheduler.intake.report import take_report
+    from scheduler.models import Decision
+    from scheduler.tick.run import tick
+
+    lab = build_lab(gpus, days)
+    simulation = simulate(lab.budget, lab.trace, Options(gpus=gpus, until=days * clock.DAY))
+    # The ticks pass the end of an hour, when the part of the window that is not yet in the ledger is longest.
+    begin = clock.floor_hour(clock.now()) - ticks * 4
+    timings: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    queries: list[int] = []
+    made = []
+
+    def timed(name, work, *arguments):
+        wall, cpu = time.perf_counter(), time.process_time()
+        work(*arguments)
+        timings[name].append((time.perf_counter() - wall, time.process_time() - cpu))
+
+    def counted(execute, *arguments):
+        queries[-1] += 1
+        return execute(*arguments)
+
+    with time_machine.travel(begin, tick=False) as traveller:
+        backend = history.play_history(simulation, lab.trace, begin - days * clock.DAY, {})
+        cluster, _ = people.set_up(lab)
+        history.record_history(cluster, backend.observe())
+        connection.cursor().execute("ANALYZE")
+        for number in range(ticks + 1):
+            traveller.shift(5)
+            seen = backend.observe()
+            report = {
+                "agent": history.AGENT,
+                "sequence": 10_000 + number,
+                "observed_at": clock.to_rfc3339(clock.now()),
+                "complete": True,
+                "hosts": [wire.host_json(host) for host in seen.hosts],
+                "workloads": [wire.workload_json(each) for each in seen.workloads if each.state != "held"],
+            }
+            timed("complete report", take_report, cluster, report)
+            queries.append(0)
+            with connection.execute_wrapper(counted):
+                timed("whole tick", tick, cluster.pk)
+            for listed in Decision.objects.filter(cluster=cluster).listed().with_keys():
+                made.append(listed.action)
+                if listed.action == "start":
+                    backend.begin(listed.workload_key, listed.hosts, clock.now())
+                else:
+                    backend.end(listed.workload_key, "preempted", clock.now())
+            if number % 12 == 0:
+                settle(cluster, clock.now())
+
+    asking = [each for each in seen.workloads if each.state in ("queued", "running")]
+    demand = sum(each.gpus for each in asking) / gpus
+    queued = sum(each.state == "queued" for each in asking)
+    print(f"{gpus:,} GPUs, {len(lab.rows):,} nodes, {queued:,} queued, demand {demand:.1f} x capacity")
+    print(
+        f"{ticks} ticks made {len(made)} decisions, in {min(queries[1:])} to {max(queries[1:])} queries each"
+    )
+    for name, (_warm_up, *taken) in timings.items():
+        wall, cpu = (sorted(1000 * each for each in column) for column in zip(*taken, strict=True))
+        p95 = math.ceil(0.95 * ticks) - 1
+        print(
+            f"{name}: median {wall[ticks // 2]:.0f} ms, p95 {wall[p95]:.0f} ms, longest {wall[-1]:.0f} ms "
+            f"(this process's CPU at p95: {cpu[p95]:.0f} ms)"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpus", type=int, default=1024)
+    parser.add_argument("--days", type=int, default=8)
+    parser.add_argument("--ticks", type=int, default=200)
+    arguments = parser.parse_args()
+    with scratch_database() as database, tempfile.TemporaryDirectory() as folder:
+        os.environ.update(DATABASE_URL=database, FAIRHOURS_DATA=folder, REDIS_URL="")
+        start_django()
+        measure(arguments.gpus, arguments.days, arguments.ticks)
+
+
+if __name__ == "__main__":
+    main()
