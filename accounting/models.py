@@ -9,6 +9,8 @@ from common import clock
 
 FOREVER = 2**40
 IDLE_BELOW = 0.25  # a run whose mean utilisation is lower holds its GPUs idle
+# The few rows that last longer have an index of their own; any other ends within a day of any of its moments.
+LASTING = models.Q(until__gt=models.F("started") + clock.DAY)
 
 
 class Stretch(models.Model):
@@ -51,6 +53,7 @@ class Run(Stretch):
         ]
         indexes = [
             models.Index(fields=["cluster", "until", "started"], name="runs_by_time"),
+            models.Index(fields=["cluster", "until", "started"], condition=LASTING, name="lasting_runs"),
             models.Index(fields=["cluster", "account", "until"], name="runs_by_account"),
             models.Index(
                 fields=["cluster", "until"], condition=models.Q(utilisation__lt=IDLE_BELOW), name="idle_runs"
@@ -81,6 +84,7 @@ class DemandSpan(Stretch):
     class Meta:
         indexes = [
             models.Index(fields=["cluster", "until", "started"], name="demand_by_time"),
+            models.Index(fields=["cluster", "until", "started"], condition=LASTING, name="lasting_demand"),
             models.Index(fields=["cluster", "workload"], name="demand_by_workload"),
         ]
 

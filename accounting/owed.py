@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate, pairwise
 from math import lcm
 from operator import add, sub
@@ -37,7 +38,9 @@ class Usage(NamedTuple):
 
     @classmethod
     def of(cls, hours: Hours, first: int = 0, last: int | None = None) -> "Usage":
-        return cls(**{measure: sum(amounts[first:last]) for measure, amounts in hours.items()})
+        return cls._make(
+            [sum(hours[measure][first:last]) if measure in hours else 0 for measure in cls._fields]
+        )
 
     def plus(self, other: Iterable[int]) -> "Usage":
         return self._make(map(add, self, other))
@@ -171,7 +174,7 @@ def parents_in(budget: Budget) -> Parents:
 
 def lineage(account: int | None, parents: Parents) -> Iterator[int]:
     """The account and everything that its time counts for, up to CLUSTER."""
-    node_id = account if account in parents else UNKNOWN
+    node_id = account if account in parents or account == CLUSTER else UNKNOWN
     while node_id:
         yield node_id
         node_id = parents.get(node_id, CLUSTER)
@@ -216,16 +219,29 @@ def _roll_up(
     only: Set[int] | None,
 ) -> dict[int, list[int]]:
     origin, size = floor_hour(start), count_hours(start, end) + 2
-    steps: dict[tuple[int, int | None], list[int]] = defaultdict(lambda: [0] * size)
+    steps: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0] * size)
+
+    def wanted_lineage(era: int, account: int | None) -> Iterator[int]:
+        line = lineage(account, trees[era][2])
+        return line if only is None else filter(only.__contains__, line)
+
+    @cache
+    def steps_for(era: int, account: int | None) -> list[int] | None:
+        """Accounts that are not wanted by themselves share the list of the nearest node that is."""
+        nearest = next(wanted_lineage(era, account), None)
+        return None if nearest is None else steps[era, nearest]
+
+    bounds = [(era, first, last) for era, (first, last, _) in enumerate(trees)]
     for account, gpus, started, ended in spans:
-        for era, (first, last, _) in enumerate(trees):
-            if started < last and ended > first:
-                _add_span(steps[era, account], origin, gpus, max(started, first), min(ended, last))
+        for era, first, last in bounds:
+            if started < last and ended > first and (own := steps_for(era, account)):
+                _add_span(
+                    own, origin, gpus, started if started > first else first, ended if ended < last else last
+                )
     parts: dict[int, list[list[int]]] = defaultdict(list)
-    for (era, account), own in steps.items():
-        for node_id in lineage(account, trees[era][2]):
-            if only is None or node_id in only:
-                parts[node_id].append(own)
+    for (era, nearest), own in steps.items():
+        for node_id in wanted_lineage(era, nearest):
+            parts[node_id].append(own)
     return {
         node_id: list(accumulate(rows[0] if len(rows) == 1 else map(sum, zip(*rows, strict=True))))[:-2]
         for node_id, rows in parts.items()

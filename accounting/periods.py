@@ -24,6 +24,9 @@ class Period(NamedTuple):
         fitting = (step for step in STEPS if self.length <= MOST_STEPS * step)
         return next(fitting, WEEK * -(-self.length // (MOST_STEPS * WEEK)))
 
+    def in_rfc3339(self) -> dict[str, str]:
+        return {"from": clock.to_rfc3339(self.start), "to": clock.to_rfc3339(self.end)}
+
     def edges(self) -> list[int]:
         """Both ends, and whole hours between them that follow the reader's midnight."""
         offset = formatting.local_time(self.end).utcoffset()

@@ -1,14 +1,16 @@
 """Reads a period of the record in the form that `accounting.owed` counts."""
 
+from collections.abc import Iterable
 from typing import TypeVar
 
 from django.db.models import F, Min, QuerySet, Subquery
 from django.db.models.functions import Coalesce, Greatest, Least
 
-from accounting.models import CapacityChange, DemandSpan, Refund, Run
+from accounting.models import LASTING, CapacityChange, DemandSpan, Refund, Run
 from accounting.owed import Record, Span, Timeline
 from budgets.models import Cluster
 from budgets.timeline import budgets_between
+from common.clock import DAY
 
 SPAN_FIELDS = ("account_id", "gpus", "started", "until")
 
@@ -20,13 +22,20 @@ def overlapping(model: type[Row], cluster: Cluster, start: int, end: int) -> Que
 
 
 def read_record(cluster: Cluster, start: int, end: int) -> Record:
-    runs = overlapping(Run, cluster, start, end).values_list(*SPAN_FIELDS)
     return Record(
-        funded=runs.filter(funded=True).iterator(),
-        unallocated=runs.filter(funded=False).iterator(),
-        demand=overlapping(DemandSpan, cluster, start, end).values_list(*SPAN_FIELDS).iterator(),
+        funded=read_spans(Run, cluster, start, end, funded=True),
+        unallocated=read_spans(Run, cluster, start, end, funded=False),
+        demand=read_spans(DemandSpan, cluster, start, end),
         refunded=read_refunds(cluster, start, end),
     )
+
+
+def read_spans(model: type[Row], cluster: Cluster, start: int, end: int, **having: bool) -> Iterable[Span]:
+    """What `overlapping` finds, without reading the index of all that has ended since."""
+    rows = overlapping(model, cluster, start, end).filter(**having).values_list(*SPAN_FIELDS)
+    spans = rows.filter(until__lte=end + DAY).union(rows.filter(LASTING, until__gt=end + DAY), all=True)
+    # A cursor bounds the memory, but costs round trips that a tick would notice.
+    return spans.iterator() if end - start > DAY else spans
 
 
 def read_refunds(cluster: Cluster, start: int, end: int) -> list[Span]:

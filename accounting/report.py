@@ -10,7 +10,7 @@ from accounting.ledger import NOTHING, Totals
 from accounting.owed import CLUSTER, UNKNOWN, Usage
 from accounting.periods import Period
 from accounting.runs import idle_time
-from accounting.usage import usage_between, usage_series
+from accounting.usage import UsageReader
 from budgets.colours import team_tones
 from budgets.models import Cluster
 from budgets.timeline import budget_at
@@ -64,6 +64,10 @@ class Report:
         self.cluster, self.period, self.budget, self.node = cluster, period, budget, node
         self.key = node.id if node else CLUSTER
         self.above_teams = node is None or node.depth < cluster.team_depth
+        deepest = max(cluster.team_depth, node.depth + 1 if node else 1)
+        beneath = budget.descendants(node.id if node else None)
+        self._shown = {self.key, UNKNOWN, *(each.id for each in beneath if each.depth <= deepest)}
+        self._reader = UsageReader(cluster, self._shown)
 
     @property
     def total(self) -> Usage:
@@ -121,7 +125,7 @@ class Report:
     @cached_property
     def steps(self) -> list[Step]:
         edges = self.period.edges()
-        series = usage_series(self.cluster, edges, {self.key, *(line.node.id for line in self.stacked)})
+        series = self._reader.series(edges, {self.key, *(line.node.id for line in self.stacked)})
         return [
             Step(Period(*ends), totals.get(self.key, NOTHING), totals)
             for ends, totals in zip(pairwise(edges), series, strict=True)
@@ -133,10 +137,7 @@ class Report:
 
     @cached_property
     def _usage(self) -> Totals:
-        deepest = max(self.cluster.team_depth, self.node.depth + 1 if self.node else 1)
-        beneath = self.budget.descendants(self.node.id if self.node else None)
-        shown = {self.key, UNKNOWN, *(node.id for node in beneath if node.depth <= deepest)}
-        return usage_between(self.cluster, *self.period, shown)
+        return self._reader.series(self.period, self._shown)[0]
 
     @cached_property
     def _idle(self) -> Counter[int]:

@@ -1,11 +1,12 @@
 """Usage of every node for any period: the ledger where it is settled, and the record around that."""
 
 from bisect import bisect_right
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
+from functools import lru_cache
 from itertools import pairwise
 
 from accounting.ledger import NOTHING, Totals, read_settled
-from accounting.owed import Timeline, Usage, allocate, count_hours, tally_hours
+from accounting.owed import Hours, Timeline, Usage, allocate, count_hours, tally_hours
 from accounting.record import first_on_record, read_record, read_timeline
 from budgets.models import Cluster
 from common.clock import HOUR, WEEK, floor_hour
@@ -21,38 +22,45 @@ def usage_between(cluster: Cluster, start: int, end: int, only: Set[int] | None 
 
 def usage_series(cluster: Cluster, edges: Sequence[int], only: Set[int] | None = None) -> list[Totals]:
     """As `usage_between`, from each edge to the next. All but the first and last edge are whole hours."""
-    settled = read_settled(cluster, edges, only)
-    series = [settled.between(first, last) for first, last in pairwise(edges)]
-    busy_from = edges[0]
-    if settled.start - edges[0] > WEEK:
-        origin = first_on_record(cluster, settled.start) if settled.origin is None else settled.origin
-        busy_from = max(edges[0], floor_hour(min(origin, settled.start)))
-        _count_allocated_alone(cluster, edges, busy_from, only, series)
-    _count_from_record(cluster, edges, (busy_from, settled.start), only, series)
-    _count_from_record(cluster, edges, (settled.end, edges[-1]), only, series)
-    return series
+    return UsageReader(cluster, only).series(edges, only)
 
 
-def _count_from_record(
-    cluster: Cluster,
-    edges: Sequence[int],
-    period: tuple[int, int],
-    only: Set[int] | None,
-    series: list[Totals],
-) -> None:
-    start, goal = period
-    while start < goal:
-        end = min(goal, floor_hour(start) + WEEK)
-        timeline, record = read_timeline(cluster, start, end), read_record(cluster, start, end)
-        counted = tally_hours(timeline, record, start, end, only)
-        for totals, (first, last) in zip(series, pairwise(edges), strict=True):
-            first, last = max(first, start), min(last, end)
-            if first < last:
+class UsageReader:
+    """For several questions about the same nodes and period: it counts the unsettled ends once."""
+
+    def __init__(self, cluster: Cluster, nodes: Set[int] | None) -> None:
+        self._cluster, self._nodes = cluster, nodes
+        self._count = lru_cache(maxsize=2)(self._count_from_record)
+
+    def series(self, edges: Sequence[int], only: Set[int] | None) -> list[Totals]:
+        """`only` are among the reader's nodes."""
+        settled = read_settled(self._cluster, edges, only)
+        series = [settled.between(first, last) for first, last in pairwise(edges)]
+        busy_from = edges[0]
+        if settled.start - edges[0] > WEEK:
+            origin = (
+                first_on_record(self._cluster, settled.start) if settled.origin is None else settled.origin
+            )
+            busy_from = max(edges[0], floor_hour(min(origin, settled.start)))
+            _count_allocated_alone(self._cluster, edges, busy_from, only, series)
+        for start, end in (*_weeks(busy_from, settled.start), *_weeks(settled.end, edges[-1])):
+            counted = self._count(start, end)
+            for totals, (first, last) in zip(series, pairwise(edges), strict=True):
+                first, last = max(first, start), min(last, end)
                 offset = first // HOUR - start // HOUR
-                for node_id, hours in counted.items():
-                    part = Usage.of(hours, offset, offset + count_hours(first, last))
+                for node_id in (counted if only is None else counted.keys() & only) if first < last else ():
+                    part = Usage.of(counted[node_id], offset, offset + count_hours(first, last))
                     totals[node_id] = part.plus(totals.get(node_id, NOTHING))
-        start = end
+        return series
+
+    def _count_from_record(self, start: int, end: int) -> dict[int, Hours]:
+        timeline, record = read_timeline(self._cluster, start, end), read_record(self._cluster, start, end)
+        return tally_hours(timeline, record, start, end, self._nodes)
+
+
+def _weeks(start: int, end: int) -> Iterable[tuple[int, int]]:
+    """Pieces that fit in memory, cut at whole hours."""
+    return pairwise([start, *range(floor_hour(start) + WEEK, end, WEEK), end]) if start < end else ()
 
 
 def _count_allocated_alone(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from accounting.ledger import read_settled
 from accounting.models import Run
 from accounting.owed import Span, Timeline, eras, lineage
-from accounting.record import SPAN_FIELDS, overlapping, read_refunds, read_timeline
+from accounting.record import read_refunds, read_spans, read_timeline
 from budgets.models import Cluster
 
 
@@ -43,7 +43,7 @@ def _delivered(cluster: Cluster, timeline: Timeline, start: int, now: int) -> Co
     delivered = Counter({key: usage.delivered for key, usage in settled.between(start, now).items()})
     refunds = read_refunds(cluster, start, now)
     for first, last in ((start, settled.start), (settled.end, now)):
-        runs = overlapping(Run, cluster, first, last).filter(funded=True).values_list(*SPAN_FIELDS)
+        runs = read_spans(Run, cluster, first, last, funded=True)
         delivered.update(_held(list(runs), timeline, first, last))
         delivered.subtract(_held(refunds, timeline, first, last))
     return delivered
@@ -54,7 +54,9 @@ def _held(spans: Sequence[Span], timeline: Timeline, start: int, end: int) -> di
     for first, last, parents in timeline.trees(start, end) if spans else ():
         by_account: dict[int | None, int] = defaultdict(int)
         for account, gpus, started, ended in spans:
-            by_account[account] += gpus * max(0, min(ended, last) - max(started, first))
+            if started < last and ended > first:
+                seconds = (ended if ended < last else last) - (started if started > first else first)
+                by_account[account] += gpus * seconds
         for account, amount in by_account.items():
             for node_id in lineage(account, parents):
                 held[node_id] += amount

@@ -3,6 +3,7 @@
 import json
 import random
 from fractions import Fraction
+from typing import NamedTuple
 
 import time_machine
 from django.db import connection
@@ -15,32 +16,45 @@ from budgets.services.whole_budget import apply_budget
 from budgets.tree import BudgetRow
 from common.clock import DAY, HOUR
 
-PROGRAMS, PROJECTS, PEOPLE = 10, 10, 19  # 2,010 nodes
 GPUS = 10_240
 SIZES = (1, 1, 1, 2, 4, 8, 8, 8, 16, 32, 64, 128)
 BUDGET_CHANGES = 12
 MANAGER = "manager0"  # of program0; person0 is in program0/project0
 
 
-def build_big_lab(now: int, *, days: int = 365, runs_a_day: int = 1400, settled: bool = True) -> Cluster:
+class Shape(NamedTuple):
+    programs: int
+    projects: int  # in each program
+    people: int  # in each project
+    gpus: int
+
+
+BIG = Shape(10, 10, 19, GPUS)  # 2,010 nodes
+USUAL = Shape(4, 4, 10, 1024)  # 180 nodes
+
+
+def build_big_lab(
+    now: int, *, days: int = 365, runs_a_day: int = 1400, settled: bool = True, shape: Shape = BIG
+) -> Cluster:
     """The cluster "big". It has runs, demand and capacity, but no hosts, live workloads or users."""
     chance, start = random.Random(0), now - days * DAY
     cluster = create_cluster("big", actor=None)
     for change in range(BUDGET_CHANGES):
         with time_machine.travel(start + change * (now - start) // BUDGET_CHANGES, tick=False):
-            apply_budget(cluster, _budget(change), actor=None)
+            apply_budget(cluster, _budget(shape, change), actor=None)
     for day in range(start, now, DAY):
-        set_capacity(cluster, day, GPUS - 8 * chance.randrange(4))
+        set_capacity(cluster, day, shape.gpus - 8 * chance.randrange(4))
     people = [account for account in Accounts.load() if account.username]
     weights = [chance.paretovariate(2) for _ in people]
+    mean_length = 0.9 * shape.gpus * DAY / (runs_a_day * sum(SIZES) / len(SIZES))
     for day in range(start, now, DAY):
         runs, demand = [], []
         for number, person in enumerate(chance.choices(people, weights, k=runs_a_day)):
             key, gpus, funded = f"{day}-{number}", chance.choice(SIZES), chance.random() < 0.85
             started = day + chance.randrange(DAY)
-            ended = started + 60 + int(chance.expovariate(1 / (7 * HOUR * 1400 / runs_a_day)))
+            ended = started + 60 + int(chance.expovariate(1 / mean_length))
             ended, outcome = (ended, "finished") if ended < now else (None, "")
-            hosts = json.dumps({f"h{chance.randrange(GPUS // 8):04}": min(gpus, 8)})
+            hosts = json.dumps({f"h{chance.randrange(shape.gpus // 8):04}": min(gpus, 8)})
             terms = (
                 person.username,
                 person.path,
@@ -61,14 +75,14 @@ def build_big_lab(now: int, *, days: int = 365, runs_a_day: int = 1400, settled:
     return cluster
 
 
-def _budget(change: int) -> list[BudgetRow]:
+def _budget(shape: Shape, change: int) -> list[BudgetRow]:
     rows = []
-    for program in range(PROGRAMS):
-        share = Fraction(8 + (program + change) % 5)
+    for program in range(shape.programs):
+        share = Fraction(100, shape.programs) - (program + change) % 3
         rows.append(BudgetRow(f"program{program}", share, managers=(f"manager{program}",)))
-        for project in range(program * PROJECTS, (program + 1) * PROJECTS):
+        for project in range(program * shape.projects, (program + 1) * shape.projects):
             path = f"program{program}/project{project}"
-            people = range(project * PEOPLE, (project + 1) * PEOPLE)
+            people = range(project * shape.people, (project + 1) * shape.people)
             rows += [BudgetRow(path), *(BudgetRow(f"{path}/person{person}") for person in people)]
     return rows
 

@@ -1,9 +1,7 @@
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
-from rest_framework.exceptions import NotFound
 from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -18,7 +16,7 @@ from accounting.periods import Period, period_of
 from accounting.report import tree_of
 from accounting.runs import idle_time, runs_of
 from accounting.usage import usage_between, usage_series
-from budgets.accounts import Accounts
+from budgets.lookups import cluster_named, node_with_path
 from budgets.models import Cluster
 from budgets.tree import Budget, BudgetNode
 from common import clock
@@ -39,17 +37,12 @@ class Question(NamedTuple):
 
 
 def read_question(request: Request, name: str, shape: type[serializers.PathQuery]) -> Question:
-    cluster = get_object_or_404(Cluster, name=name)
+    cluster = cluster_named(name)
     query = parsed(shape, request.query_params)
     period = period_of(cluster, query.get("from"), query.get("to"))
-    budget, node = tree_of(cluster, period), None
-    if "path" in query and not (node := budget.get(Accounts.load().find(query["path"]))):
-        raise NotFound("path: There is no such node.")
+    budget = tree_of(cluster, period)
+    node = budget.get(node_with_path(query["path"], "path")) if "path" in query else None
     return Question(cluster, period, budget, node, query)
-
-
-def ends_of(start: int, end: int) -> dict[str, str]:
-    return {"from": clock.to_rfc3339(start), "to": clock.to_rfc3339(end)}
 
 
 class UsageView(APIView):
@@ -78,7 +71,7 @@ class UsageView(APIView):
             "on_unknown_accounts": to_hours(usage.get(UNKNOWN, NOTHING).occupied),
             "occupancy": whole.occupancy,
         }
-        return Response({**ends_of(*period), "cluster": totals, "nodes": nodes})
+        return Response({**period.in_rfc3339(), "cluster": totals, "nodes": nodes})
 
 
 class UsageSeriesView(APIView):
@@ -93,7 +86,7 @@ class UsageSeriesView(APIView):
         edges = question.period.edges()
         series = usage_series(question.cluster, edges, {question.key})
         steps = [
-            {**ends_of(*ends), **in_hours(totals.get(question.key, NOTHING))}
+            {**Period(*ends).in_rfc3339(), **in_hours(totals.get(question.key, NOTHING))}
             for ends, totals in zip(pairwise(edges), series, strict=True)
         ]
         return Response({"steps": steps})
@@ -110,7 +103,7 @@ class RecentUseView(APIView):
         question = read_question(request, cluster, serializers.PathQuery)
         usage = usage_between(question.cluster, *question.period, {question.key}).get(question.key, NOTHING)
         unmet = {"unmet": to_hours(usage.unmet), "waited": to_hours(usage.waited)}
-        return Response({**ends_of(*question.period), **in_hours(usage), **unmet})
+        return Response({**question.period.in_rfc3339(), **in_hours(usage), **unmet})
 
 
 class RunsView(GenericAPIView):

@@ -5,12 +5,11 @@ from urllib.parse import urlencode
 
 from django import forms
 from django.http import Http404, HttpRequest
-from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
 from accounting.periods import Period, period_of
 from accounting.report import tree_of
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from budgets.tree import BudgetNode
 from common import clock, formatting
 from common.clock import DAY
@@ -36,7 +35,7 @@ class Choice:
 
     def __init__(self, request: HttpRequest, cluster: str, node: int | None) -> None:
         self.request = request
-        self.cluster = get_object_or_404(Cluster, name=cluster)
+        self.cluster = cluster_named(cluster)
         self.lengths = {str(length // clock.HOUR): length for length in USUAL_LENGTHS}
         self.kept: dict[str, str] = {}  # what every link hands on
         self.period = self._read_period()

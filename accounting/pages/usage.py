@@ -5,6 +5,7 @@ from typing import Any
 
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from accounting.amounts import FIGURES, in_hours, to_hours
@@ -18,6 +19,7 @@ from common import clock
 from common.paging import page_of
 from common.tables.downloads import csv_download
 
+TABLE_ROWS = 25
 SHORT_LIST = 6
 LATEST_RUNS = 10
 
@@ -32,7 +34,7 @@ def usage(request: HttpRequest, cluster: str, node: int | None = None) -> HttpRe
     def rows(lines: Iterable[Line]) -> list[dict[str, Any]]:
         return [{"line": line, "label": choice.label(line.node)} for line in lines]
 
-    page = page_of(request, report.compared)
+    page = page_of(request, report.compared, size=TABLE_ROWS)
     has_own_level = report.children != report.compared
     context = {
         "choice": choice,
@@ -40,13 +42,14 @@ def usage(request: HttpRequest, cluster: str, node: int | None = None) -> HttpRe
         "noun": "team" if report.above_teams else _noun_for(report.children),
         "page": page,
         "compared": rows(page),
-        "children": rows(report.children[: page.paginator.per_page]) if has_own_level else [],
+        "children": rows(report.children[:TABLE_ROWS]) if has_own_level else [],
         "children_noun": _noun_for(report.children),
         "most_unallocated": rows(report.most_unallocated[:SHORT_LIST]),
         "most_idle": rows(report.most_idle[:SHORT_LIST]),
         "owed_chart": charts.owed_against_delivered(report.compared, choice),
         "charted": min(len(report.compared), charts.MOST_BARS),
         "time_chart": charts.use_over_time(report, choice),
+        "export_url": reverse("export", args=[cluster], query=choice.period.in_rfc3339()),
         "runs_url": choice.url("runs", choice.node),
         "runs_by": {
             show: choice.url("runs", choice.node, show=show) for show in ("unallocated", "unknown", "idle")

@@ -9,9 +9,8 @@ from rest_framework.views import APIView
 
 from accounting.api.serializers import HoursField
 from budgets.accounts import Accounts
-from budgets.models import Cluster
+from budgets.lookups import cluster_named, node_with_path
 from common.api import MomentField
-from common.errors import Refused
 from common.views import parsed, person
 from scheduler.previews.models import Replay
 from scheduler.previews.services import current, start_replay
@@ -70,13 +69,12 @@ class ReplaysView(APIView):
     )
     def post(self, request: Request, cluster: str) -> Response:
         """Replay last week's demand under proposed shares, in the background. No share is changed."""
-        found = get_object_or_404(Cluster, name=cluster)
+        found = cluster_named(cluster)
         given, accounts = parsed(StartReplaySerializer, request.data), Accounts.load()
-        shares = {}
-        for path, share in given["shares"].items():
-            if (node_id := accounts.find(path)) is None:
-                raise Refused(f"There is no node at {path[:200]!r}.", field="shares")
-            shares[node_id] = None if share is None else Fraction(share)
+        shares = {
+            node_with_path(path, "shares", accounts): None if share is None else Fraction(share)
+            for path, share in given["shares"].items()
+        }
         replay = start_replay(found, shares, actor=person(request), at=given.get("at"))
         return Response(ReplaySerializer(current(replay)).data, status=202)
 

@@ -9,6 +9,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from accounting.amounts import to_hours
 from budgets.colours import team_tones
+from budgets.lookups import cluster_named
 from budgets.models import Cluster
 from budgets.proposals import read_proposal
 from budgets.timeline import budget_at
@@ -28,7 +29,7 @@ class StartForm(forms.Form):
 
 @require_POST
 def start(request: HttpRequest, cluster: str) -> HttpResponse:
-    found, form = get_object_or_404(Cluster, name=cluster), StartForm(request.POST)
+    found, form = cluster_named(cluster), StartForm(request.POST)
     try:
         if not form.is_valid():
             raise Refused("The proposed shares can't be read.")

@@ -66,9 +66,10 @@ def test_empty_parameters_mean_the_defaults(busy_lab):
         ({"to": "2026-02-16T00:00:00"}, "to"),
         ({"from": "2026-02-17T00:00:00Z", "to": "2026-02-16T00:00:00Z"}, "to"),
         ({"from": "9" * 5000}, "from"),
+        ({"path": "nowhere"}, "path"),
     ],
 )
-def test_a_bad_period_is_refused_by_the_name_of_its_field(busy_lab, query, field):
+def test_a_bad_query_is_refused_by_the_name_of_its_field(busy_lab, query, field):
     reply = api_as("zoe").get(USAGE, query)
     assert (reply.status_code, list(reply.json()["errors"])) == (400, [field])
 
@@ -76,7 +77,6 @@ def test_a_bad_period_is_refused_by_the_name_of_its_field(busy_lab, query, field
 def test_a_subtree_is_found_by_an_old_path_too(busy_lab):
     rename_node(node_id("language/evaluation"), "evals", actor=None, reason="shorter")
     assert list(by_path(get(path="language/evaluation"))) == ["language/evals", "language/evals/cleo"]
-    assert api_as("zoe").get(USAGE, {"path": "nowhere"}).status_code == 404
 
 
 def test_an_archived_node_is_listed_only_while_it_has_something_to_show(busy_lab, time_machine):
