@@ -146,7 +146,7 @@ class Backend(ABC):
         """The service has this ended run on record. For a backend that keeps a record of its own."""
 
     def follow(self, ordering: Ordering) -> None:  # noqa: B027
-        """Take in a new ordering. In `order` mode, this is where the backend applies it."""
+        """Take in a new ordering. In `order` mode, apply it: then it is called in every cycle."""
 
     def close(self) -> None:  # noqa: B027
         """The agent is shutting down. Workloads go on running."""

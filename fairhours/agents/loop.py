@@ -118,7 +118,7 @@ class Agent:
         known, self._ordering = self._ordering, ordering
         if known is None or any(known[key] != ordering[key] for key in ("mode", "accounts", "workloads")):  # type: ignore[literal-required]
             self._state.write("ordering", ordering)
-        if ordering is not known:
+        if ordering is not known or ordering["mode"] == "order":
             self._backend.follow(ordering)
 
     def _obey(self, decisions: Decisions, observation: Observation) -> None:
@@ -172,6 +172,8 @@ class Agent:
         self._busy = False
         if self._away_since is None:
             self._away_since = now
+        if self._ordering and self._backend.mode == "order":
+            self._backend.follow(self._ordering)
         if (
             now - self._away_since < self._release_after
             or self._backend.mode != "enforce"

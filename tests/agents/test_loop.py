@@ -52,7 +52,7 @@ class ScriptedService:
 
 class ScriptedBackend(Backend):
     def __init__(self):
-        self.workloads, self.done, self.answer = [], [], None
+        self.workloads, self.done, self.answer, self.followed = [], [], None, 0
 
     def observe(self):
         return Observation([Host("n1", 8), Host("n2", 8)], self.workloads)
@@ -63,6 +63,9 @@ class ScriptedBackend(Backend):
         self.done.append((decision.action, decision.workload, *decision.hosts))
 
     start = stop = repair = act
+
+    def follow(self, ordering):
+        self.followed += 1
 
     def warn(self, workload, protected_until):
         self.done.append(("warn", workload, protected_until))
@@ -169,6 +172,14 @@ def test_only_enforce_mode_starts_anything_with_or_without_the_service(rig, mode
     rig.service.up = False
     rig.cycle(workload("a"))
     assert rig.backend.done == []
+
+
+def test_order_mode_goes_on_applying_the_last_ordering_without_the_service(rig):
+    rig.service.mode = "order"
+    rig.cycle()
+    rig.service.up = False
+    rig.cycle()
+    assert rig.backend.followed == 2
 
 
 def test_a_warning_is_passed_on_once(rig):

@@ -10,6 +10,7 @@ from fairhours.agents.backend import Workload, WorkloadState
 from fairhours.agents.kubernetes.objects import GATE, Job, Pod
 
 LONGEST_ID = 255
+LONGEST_ACCOUNT = 1000
 NO_GANG = "none"
 
 
@@ -34,12 +35,8 @@ class Gang:
         if self.job:
             return self.job.size
         stated = self.annotations.get("gang-size", "1")
-        done = sum(pod.outcome == "finished" for pod in self.pods)
-        return (
-            int(stated) - done
-            if _is_count(stated) and self.annotations.get("gang", NO_GANG) != NO_GANG
-            else 1
-        )
+        in_gang = self.annotations.get("gang", NO_GANG) != NO_GANG
+        return int(stated) if in_gang and _is_count(stated) else 1
 
     @property
     def is_whole(self) -> bool:
@@ -80,7 +77,7 @@ def describe(gang: Gang, state: WorkloadState, accounts: list[str]) -> Workload:
     """Its contract. No user is named: the namespace's `accounts` are what vouches for the charge."""
     notes = []
     account = gang.annotations.get("account", accounts[0] if accounts else "").strip(" /")
-    if not any(account == mapped or account.startswith(f"{mapped}/") for mapped in accounts):
+    if not _may_charge(account, accounts):
         what = f"may not charge {account[:200]!r}" if accounts else "has no accounts"
         notes.append(f"Namespace {gang.namespace} {what}, so this runs unallocated.")
         account = ""
@@ -109,6 +106,12 @@ def describe(gang: Gang, state: WorkloadState, accounts: list[str]) -> Workload:
         priority=max((pod.priority for pod in pods), default=0) or None,
         note=" ".join(notes) or None,
     )
+
+
+def _may_charge(account: str, accounts: list[str]) -> bool:
+    # The service would set aside a workload with an account that it cannot store, and its runs with it.
+    storable = len(account) <= LONGEST_ACCOUNT and account.isprintable()
+    return storable and any(f"{account}/".startswith(f"{mapped}/") for mapped in accounts)
 
 
 def _is_count(text: str) -> bool:

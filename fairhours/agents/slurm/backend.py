@@ -85,7 +85,7 @@ class SlurmBackend(Backend):
             raise BackendError("The job is no longer ready to run.")
         # Two runs of a job may not begin in one second, nor one in the second that ended the last.
         if job.priority == 0 and (not job.restarts or time.time() >= job.submitted + 1):
-            holds.release_onto(job, decision.hosts)
+            holds.release_onto(job, decision.hosts, self._partitions)
             self._released[job.id, job.restarts] = time.monotonic()
             log.info("start %s on %s: %s", job.id, " ".join(decision.hosts), decision.reason.get("text", ""))
         raise NotYet

@@ -47,11 +47,15 @@ def take_over(jobs: list[Job]) -> None:
     _for_each("uhold", jobs)
 
 
-def release_onto(job: Job, hosts: Iterable[str]) -> None:
+def release_onto(job: Job, hosts: Iterable[str], partitions: Collection[str]) -> None:
     """Only for a held job: to change a running job's required nodes is to shrink it."""
     comment = _comment(job, f"{MARK}:{nodes_asked_for(job)}")
     # StartTime lifts the two minutes that Slurm makes a requeued job wait.
-    changes = (f"ReqNodeList={','.join(hosts)}", "StartTime=now", f"AdminComment={comment}")
+    changes = [f"ReqNodeList={','.join(hosts)}", "StartTime=now", f"AdminComment={comment}"]
+    if partitions and "," in job.partitions:  # were it to run in one of its others, we would lose sight of it
+        changes.append(
+            f"Partition={','.join(name for name in job.partitions.split(',') if name in partitions)}"
+        )
     commands.run("scontrol", "update", f"JobId={job.id}", *changes)
     commands.run("scontrol", "release", job.id)
 

@@ -50,7 +50,7 @@ end
 
 -- Only a first warning: the agent has the last word, and `fairhours why` gives it.
 local function check_contract(comment)
-  local value = string.match(string.lower(comment or ""), "min_runtime=([^%s,;]*)")
+  local value = string.match(string.lower(comment or ""), "min_runtime=['\"]?([^%s,;|'\"]*)")
   if value and value ~= "0" and (value == "" or string.gsub(value, "%d[%d.]*[dhms]", "") ~= "") then
     slurm.log_user("%s", "min_runtime is not a duration such as 90m or 2h, so the cluster's default applies")
   end
@@ -87,12 +87,15 @@ function slurm_job_modify(change, job, partitions, uid)
   if reshaped then
     return refuse("Fairhours places this job; to change its size or place, submit it again")
   end
+  check_contract(change.comment)
+  if not string.find(job.admin_comment or "", MARK, 1, true) then
+    return slurm.SUCCESS -- it is older than this hook, and the agent holds it once its owner lets go
+  end
   if change.priority == 0 then
     change.begin_time = OWNER_HOLD
   elseif is_set(change.priority) then -- a release, which lifts only the owner's own hold
     change.priority = slurm.NO_VAL
     change.begin_time = os.time()
   end
-  check_contract(change.comment)
   return slurm.SUCCESS
 end

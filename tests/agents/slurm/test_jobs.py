@@ -102,8 +102,9 @@ def test_a_job_is_no_demand_until_its_dependency_is_met(slurm, bench):
     assert bench.start(second, n1=1).state == "running"
 
 
-def test_a_job_that_the_warning_kills_is_requeued_and_can_move(slurm, bench):
-    job = slurm.sbatch(USER, "--gpus=8", script="touch $SLURM_JOB_ID.up; sleep 600")
+def test_a_task_that_the_warning_kills_is_requeued_and_can_move(slurm, bench):
+    script = "touch ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID.up; sleep 600"
+    job = slurm.sbatch(USER, "--gpus=8", "--array=1-2", "--partition=other,gpu", script=script) + "_1"
     bench.start(job, n1=8)
     wait_until((slurm.work / f"{job}.up").exists, "its script runs")
 
@@ -124,6 +125,23 @@ def test_a_job_that_may_not_be_requeued_ends_when_it_is_preempted(slurm, bench):
     bench.stop(job, grace_seconds=0)
     bench.wait(job, "cancelled")
     assert bench.outcomes(job) == ["preempted"]
+
+
+def test_an_interactive_job_waits_its_turn_and_is_warned_in_its_terminal(slurm, bench):
+    command = ["srun", "--gpus=1", "sh", "-c", "echo ready; sleep 600"]
+    with subprocess.Popen(
+        command, cwd=slurm.work, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as srun:
+        try:
+            job = wait_until(lambda: slurm.run("squeue", "-h", "-o", "%i"), "it is queued")
+            running = bench.start(job, n2=1)
+            assert (running.interactive, running.resumable) == (True, False)
+            assert srun.stdout.readline() == "ready\n"
+            bench.stop(job, grace_seconds=1)
+            bench.wait(job, "cancelled")
+            assert "This job ends in 1 seconds" in srun.communicate(timeout=60)[1]
+        finally:
+            srun.kill()
 
 
 def test_a_start_that_slurm_cannot_make_fails_and_the_job_is_held_again(slurm, bench, monkeypatch):
@@ -193,6 +211,7 @@ def test_an_owner_can_hold_and_release_but_never_start_or_move_a_job(slurm, benc
         assert not as_owner("update", f"JobId={job}", change)
     assert not as_owner("update", f"JobId={cpu_job}", "Gres=gpu:1")
     assert slurm.job(job, "PriorityLong") == "0"
+    assert "heterogeneous" in slurm.as_user(USER, "sbatch", "--gpus=1", ":", "--gpus=2", "--wrap=true").stderr
 
 
 def test_a_job_that_its_owner_requeues_is_held_again_and_an_admins_hold_stands(slurm, bench):
