@@ -45,7 +45,7 @@ OF_A_CLUSTER = [
 ]
 CLUSTER_SETTINGS = Entry("Settings", "settings", "cluster-settings")
 FOR_ADMINS = [
-    Entry("Clusters", "layers", "clusters", ("cluster-new", "setup")),
+    Entry("Clusters", "layers", "setup", ("cluster-new",)),
     Entry("Users", "people", "users", ("user",)),
     Entry("Import", "upload", "import", ("import",)),
     Entry("Email and webhook", "send", "notification-channels"),

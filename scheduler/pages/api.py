@@ -1,14 +1,13 @@
 from decimal import Decimal
 
 from django.db.models import QuerySet
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import generics, serializers, views
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounting.api.serializers import HoursField
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from common.api import MomentField, Pagination
 from common.views import parsed, person
 from scheduler.api.serializers import ReasonField, gpus_by_host
@@ -63,7 +62,7 @@ class QueueView(views.APIView):
         responses=QueueSerializer,
     )
     def get(self, request: Request, cluster: str) -> Response:
-        board = Board(get_object_or_404(Cluster, name=cluster))
+        board = Board(cluster_named(cluster))
         query = parsed(QueueQuery, request.query_params)
         ids = board.waiting_in_order()
         queue = {
@@ -107,7 +106,7 @@ class WaitsView(views.APIView):
         summary="Queue depth and waits by class", parameters=[DaysQuery], responses=WaitsSerializer
     )
     def get(self, request: Request, cluster: str) -> Response:
-        found = get_object_or_404(Cluster, name=cluster)
+        found = cluster_named(cluster)
         return Response(
             WaitsSerializer(waits_by_class(found, **parsed(DaysQuery, request.query_params))).data
         )
@@ -129,7 +128,7 @@ class StarvationsView(generics.ListAPIView):
     queryset = Starvation.objects.none()
 
     def get_queryset(self) -> QuerySet[Starvation]:
-        found = get_object_or_404(Cluster, name=self.kwargs["cluster"])
+        found = cluster_named(self.kwargs["cluster"])
         return starvations(found, **parsed(DaysQuery, self.request.query_params))
 
 
@@ -174,6 +173,6 @@ class WhatIfView(views.APIView):
         responses=EstimateSerializer,
     )
     def get(self, request: Request, cluster: str) -> Response:
-        found = get_object_or_404(Cluster, name=cluster)
+        found = cluster_named(cluster)
         answer = estimate(found, person(request), **parsed(WhatIfQuery, request.query_params))
         return Response(EstimateSerializer(answer).data)

@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
 from budgets.colours import NO_TEAM
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from budgets.rights import require_admin
 from common.forms import refusals_on
 from common.paging import page_of
@@ -94,7 +94,7 @@ def _teams(board: Board, tiles: list[Tile]) -> list[tuple[str, str]]:
 
 @require_safe
 def hosts(request: HttpRequest, cluster: str) -> HttpResponse:
-    board = Board(get_object_or_404(Cluster, name=cluster))
+    board = Board(cluster_named(cluster))
     holds = _holds(board)
     known = sorted(board.cluster.hosts.defer("labels"), key=lambda host: _natural(host.name))
     tiles = [Tile(host, holds.get(host.name, []), board) for host in known]
@@ -161,7 +161,7 @@ def _act(request: HttpRequest, host: Host, action: str, reason: str) -> HttpResp
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def host(request: HttpRequest, cluster: str, host: str) -> HttpResponse:
-    board = Board(get_object_or_404(Cluster, name=cluster))
+    board = Board(cluster_named(cluster))
     found = get_object_or_404(board.cluster.hosts, name=host)
     form = HostForm()
     if request.method == "POST":

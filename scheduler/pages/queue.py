@@ -2,10 +2,10 @@
 
 from django.db.models import Count, Min, Q, Sum
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from common.paging import page_of
 from scheduler.models import LIVE_STATES, WorkloadState
 from scheduler.pages.lines import Board
@@ -15,7 +15,7 @@ from scheduler.services.lifecycle import HOLDING
 
 @require_safe
 def queue(request: HttpRequest, cluster: str) -> HttpResponse:
-    board = Board(get_object_or_404(Cluster, name=cluster))
+    board = Board(cluster_named(cluster))
     if request.GET.get("csv") == "decisions":
         return decisions_csv(f"{cluster}-decisions", board.decisions())
     search = request.GET.get("q", "").strip()

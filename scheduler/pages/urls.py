@@ -6,18 +6,18 @@ from scheduler.pages import hosts, queue, waits, what_if, workloads
 # An id such as Kubernetes' namespace/name holds a slash, so nothing may follow it in an address.
 pages = [
     path("workloads/", workloads.my_workloads, name="my-workloads"),
-    path("clusters/<cluster>/queue/", queue.queue, name="queue"),
-    path("clusters/<cluster>/workloads/<path:workload>/", workloads.workload, name="workload"),
-    path("clusters/<cluster>/logs/<path:workload>/", workloads.log, name="workload-log"),
-    path("clusters/<cluster>/cancel/<path:workload>/", workloads.cancel, name="cancel-workload"),
-    path("clusters/<cluster>/hosts/", hosts.hosts, name="hosts"),
-    path("clusters/<cluster>/hosts/<path:host>/", hosts.host, name="host"),
-    path("clusters/<cluster>/waits/", waits.waits, name="waits"),
-    path("clusters/<cluster>/what-if/", what_if.what_if, name="what-if"),
+    path("clusters/<str:cluster>/queue/", queue.queue, name="queue"),
+    path("clusters/<str:cluster>/workloads/<path:workload>/", workloads.workload, name="workload"),
+    path("clusters/<str:cluster>/logs/<path:workload>/", workloads.log, name="workload-log"),
+    path("clusters/<str:cluster>/cancel/<path:workload>/", workloads.cancel, name="cancel-workload"),
+    path("clusters/<str:cluster>/hosts/", hosts.hosts, name="hosts"),
+    path("clusters/<str:cluster>/hosts/<path:host>/", hosts.host, name="host"),
+    path("clusters/<str:cluster>/waits/", waits.waits, name="waits"),
+    path("clusters/<str:cluster>/what-if/", what_if.what_if, name="what-if"),
 ]
 api = [
-    path("clusters/<cluster>/queue/", rest.QueueView.as_view(), name="queue"),
-    path("clusters/<cluster>/waits/", rest.WaitsView.as_view(), name="waits"),
-    path("clusters/<cluster>/starvations/", rest.StarvationsView.as_view(), name="starvations"),
-    path("clusters/<cluster>/what-if/", rest.WhatIfView.as_view(), name="what-if"),
+    path("clusters/<str:cluster>/queue/", rest.QueueView.as_view(), name="queue"),
+    path("clusters/<str:cluster>/waits/", rest.WaitsView.as_view(), name="waits"),
+    path("clusters/<str:cluster>/starvations/", rest.StarvationsView.as_view(), name="starvations"),
+    path("clusters/<str:cluster>/what-if/", rest.WhatIfView.as_view(), name="what-if"),
 ]

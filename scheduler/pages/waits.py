@@ -3,10 +3,10 @@
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from common.charts import chart_time, colour
 from common.paging import page_of
 from common.tables.downloads import csv_download
@@ -54,7 +54,7 @@ def _depth_chart(waits: Waits) -> dict[str, Any]:
 
 @require_safe
 def waits(request: HttpRequest, cluster: str) -> HttpResponse:
-    found = get_object_or_404(Cluster, name=cluster)
+    found = cluster_named(cluster)
     period = request.GET["days"] if request.GET.get("days") in PERIODS else "7"
     events = starvations(found, int(period))
     if request.GET.get("csv") == "starvation":

@@ -4,10 +4,10 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from budgets.tree import BudgetNode
 from common import clock
 from common.forms import NumberField, WholeNumberField, refusals_on
@@ -40,7 +40,7 @@ class WhatIfForm(forms.Form):
 
 @require_safe
 def what_if(request: HttpRequest, cluster: str) -> HttpResponse:
-    found, user = get_object_or_404(Cluster, name=cluster), person(request)
+    found, user = cluster_named(cluster), person(request)
     form = WhatIfForm(request.GET or None, accounts_of(user, found))
     context: dict[str, Any] = {"cluster": found, "board": Board(found), "form": form}
     if form.is_valid():

@@ -11,6 +11,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from accounting.models import Run
 from accounting.services.refunds import may_ask
+from budgets.lookups import cluster_named
 from budgets.models import Cluster
 from common import clock
 from common.errors import Forbidden
@@ -111,7 +112,7 @@ def _log_tail(workload: Workload) -> str:
 
 @require_safe
 def workload(request: HttpRequest, cluster: str, workload: str) -> HttpResponse:
-    board = Board(get_object_or_404(Cluster, name=cluster))
+    board = Board(cluster_named(cluster))
     found = board.cluster.workloads.filter(key=workload).first() or _from_the_record(board.cluster, workload)
     runs = list(Run.objects.filter(cluster=board.cluster, workload=workload).order_by("-started", "agent"))
     if "csv" in request.GET:

@@ -20,7 +20,9 @@ from tests.support.needs import need
 
 DESKTOP = {"width": 1360, "height": 900}
 PHONE = {"width": 390, "height": 844}
-PATIENCE_MS = 30_000
+PATIENCE_MS = 60_000
+# Or Chromium emulates a GPU on the CPU, which takes more time than all the rest.
+NO_GPU = ["--disable-gpu", "--disable-software-rasterizer"]
 
 RUN_AXE = """async () => (await axe.run({resultTypes: ["violations"]})).violations
     .filter(fault => ["serious", "critical"].includes(fault.impact))
@@ -114,7 +116,7 @@ def _chromium_and_loop():
     expect.set_options(timeout=PATIENCE_MS)
     playwright = sync_playwright().start()
     with running_loop(loop := asyncio.get_running_loop()):
-        chromium = playwright.chromium.launch(executable_path=program)
+        chromium = playwright.chromium.launch(executable_path=program, args=NO_GPU)
     yield chromium, loop
     with running_loop(loop):
         chromium.close()

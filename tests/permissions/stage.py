@@ -1,0 +1,70 @@
+"""A lab with one of everything, all of it ana's and so under mia, made through the API."""
+
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from accounting.models import Run
+from common.clock import DAY, HOUR
+from tests.support.lab import LAB, api_as, make_cluster, make_user, node_at
+from tests.support.live import ANA, BEN, HandBackend, at
+
+TREE = "path,share\n" + "".join(f"{path},{share}\n" for path, share in LAB.items())
+WHY = {"reason": "because"}
+SHARES = {"parent": "language/pretraining", **WHY}
+LOAN = {"lender": ANA, "borrower": BEN, "share": 5, "ends": at(9 * DAY), **WHY}
+REQUEST = {"cluster": "h100", "node": ANA, "gpu_hours": 10, **WHY}
+
+
+def tree_file(text=TREE):
+    return SimpleUploadedFile("tree.csv", text.encode())
+
+
+def build_stage(traveller):
+    """Gives the values for the table's placeholders."""
+    cluster = make_cluster("h100", LAB, managers={"language": ["mia"], "vision": ["vic"]}, mode="enforce")
+    make_cluster("a100", {**LAB, ANA: 20})
+    make_cluster("spare", LAB)
+    ana, admin = api_as("ana"), api_as(make_user("root", admin=True, email="root@lab.example"))
+
+    def post(client, path, body=None, **options):
+        reply = client.post(f"/api/v1/{path}", body, **options)
+        assert reply.status_code < 300, (path, reply.content)
+        return reply.json()
+
+    def upload(cluster_name, text):
+        return post(
+            admin, f"clusters/{cluster_name}/imports/", {"file": tree_file(text)}, format="multipart"
+        )["id"]
+
+    backend = HandBackend(traveller, hosts=("n1", "n2", "n3"), cluster=cluster)
+    backend.hosts["n3"]["state"] = "down"
+    backend.running("lost", ANA, {"n1": 4}).running("spoilt", ANA, {"n1": 4}).report()
+    backend.wait(HOUR).end("lost", "failed").end("spoilt", "failed").step()
+    lost, spoilt = Run.objects.order_by("id").values_list("id", flat=True)
+    here = "clusters/h100/"
+    post(admin, f"{here}hosts/n2/drain/")
+    post(
+        admin,
+        f"{here}shares/",
+        {"parent": "language", "shares": {"evaluation": 20}, "at": at(5 * DAY), **WHY},
+    )
+    applied = upload("spare", TREE.replace("vision,40", "vision,30"))
+    post(admin, f"clusters/spare/imports/{applied}/apply/", {})
+    return {
+        "ana": node_at(ANA).pk,
+        "project": node_at("language/pretraining").pk,
+        "user": make_user("ben").pk,
+        "run": lost,
+        "refund": post(ana, "refunds/", {"run": spoilt, **WHY})["id"],
+        "workload": post(ana, f"{here}workloads/", {"command": ["true"], "gpus": 1})["id"],
+        "request": post(ana, "requests/", REQUEST)["id"],
+        "token": post(ana, "tokens/", {"name": "laptop"})["id"],
+        "loan": post(ana, f"{here}loans/", LOAN)["id"],
+        "scheduled": cluster.scheduled_changes.get().pk,
+        "change": post(
+            admin, f"{here}shares/", {"parent": "language/evaluation", "shares": {"cleo": 90}, **WHY}
+        )["id"],
+        "preview": post(admin, f"{here}previews/", {"shares": {ANA: 40}})["id"],
+        "applied": applied,
+        "import": upload("h100", TREE),
+        "report": backend.body(),
+    }

@@ -1,0 +1,190 @@
+"""Who may use each page and route. Every body is valid, so those who are allowed must succeed.
+
+ana is the researcher whose things these are, mia manages her program, and vic another.
+"""
+
+from typing import Any, NamedTuple
+
+from common.clock import DAY
+from tests.permissions.stage import LOAN, REQUEST, SHARES, WHY, tree_file
+from tests.support.lab import PASSWORD
+from tests.support.live import ANA, at
+
+ANONYMOUS, RESEARCHER, OTHER_MANAGER, MANAGER, ADMIN, BACKEND, OTHER_BACKEND = (
+    frozenset([name]) for name in ("anonymous", "ana", "vic", "mia", "root", "h100", "a100")
+)
+MANAGERS = MANAGER | ADMIN
+PEOPLE = RESEARCHER | OTHER_MANAGER | MANAGERS
+ANYONE = PEOPLE | ANONYMOUS | BACKEND | OTHER_BACKEND
+
+
+class Row(NamedTuple):
+    method: str
+    path: str
+    allowed: frozenset[str]
+    body: Any = None  # or a function of the stage
+
+
+def get(allowed, *paths):
+    return [Row("GET", path, allowed) for path in paths]
+
+
+def form(allowed, *paths):
+    """A page that refuses before it reads its form."""
+    return [Row(method, path, allowed) for path in paths for method in ("GET", "POST")]
+
+
+def post(allowed, path, body=None):
+    return [Row("POST", path, allowed, body)]
+
+
+C = "/clusters/h100"
+NODE, PROJECT, IMPORT = f"{C}/budget/{{ana}}", f"{C}/budget/{{project}}", f"{C}/imports/{{import}}"
+BENEATH = ("shares", "copy", "add", "people")
+
+PAGES = [
+    *form(ANYONE, "/healthz", "/sign-in/"),
+    *post(ANYONE, "/sign-out/"),
+    *get(PEOPLE, "/", "/api-browser/", "/me/allocations/", "/workloads/", "/notifications/"),
+    *form(PEOPLE, "/password/", "/tokens/", "/notifications/settings/"),
+    *post(PEOPLE, "/notifications/read/", {"up_to": 1}),
+    *post(ADMIN, "/tokens/", {"name": "slurm", "cluster": "h100"}),
+    *post(RESEARCHER | ADMIN, "/tokens/{token}/revoke/"),
+    *get(ADMIN, "/setup/", "/users/history/"),
+    *form(ADMIN, "/new-cluster/", "/users/", "/users/{user}/", "/notification-channels/", f"{C}/settings/"),
+    *post(ADMIN, "/notification-channels/webhook/remove/"),
+    *post(ADMIN, "/notification-channels/test/", {"channel": "email"}),
+    # The budget
+    *get(PEOPLE, f"{C}/budget/", f"{NODE}/", f"{C}/budget/plans/", f"{C}/history/"),
+    *form(ADMIN, f"{C}/budget/upload/", *(f"{C}/budget/{page}/" for page in BENEATH)),
+    *form(MANAGERS, *(f"{PROJECT}/{page}/" for page in (*BENEATH, "rename", "move", "archive", "managers"))),
+    *form(MANAGERS | RESEARCHER, f"{NODE}/lend/"),
+    *post(MANAGERS | RESEARCHER, f"{C}/budget/loans/{{loan}}/end/"),
+    *post(MANAGERS, f"{C}/budget/scheduled/{{scheduled}}/cancel/"),
+    *form(MANAGERS, f"{C}/history/{{change}}/undo/"),
+    *post(MANAGERS, f"{C}/previews/", lambda stage: {"shares": f'{{"{stage["ana"]}": "40"}}'}),
+    *get(PEOPLE, f"{C}/previews/{{preview}}/"),
+    # Requests and refunds
+    *get(PEOPLE, "/requests/", "/requests/{request}/", "/refunds/", "/refunds/{refund}/"),
+    *form(PEOPLE, f"{C}/ask/"),
+    *post(MANAGERS, "/requests/{request}/", {"verdict": "grant", "gpu_hours": 5, "revision": 1}),
+    *post(RESEARCHER, "/requests/{request}/withdraw/"),
+    *form(RESEARCHER, f"{C}/runs/{{run}}/refund/"),
+    *post(ADMIN, "/refunds/{refund}/", {"decision": "grant"}),
+    *post(RESEARCHER, "/refunds/{refund}/withdraw/"),
+    # Usage, the queue and hosts
+    *get(
+        PEOPLE,
+        f"{C}/usage/",
+        f"{C}/usage/runs/",
+        *(f"{C}/usage/{{ana}}/{page}" for page in ("", "runs/", "recent/")),
+    ),
+    *get(PEOPLE, f"{C}/queue/", f"{C}/waits/", f"{C}/what-if/?gpus=1&hours=1&account={ANA}"),
+    *get(PEOPLE, f"{C}/hosts/", f"{C}/hosts/n1/", f"{C}/workloads/{{workload}}/"),
+    *post(ADMIN, f"{C}/hosts/n1/", {"action": "drain"}),
+    *get(RESEARCHER | ADMIN, f"{C}/logs/{{workload}}/"),
+    *post(RESEARCHER | MANAGERS, f"{C}/cancel/{{workload}}/"),
+    # Files
+    *get(PEOPLE, f"{C}/export/"),
+    *form(ADMIN, "/import/", f"{IMPORT}/"),
+    *get(ADMIN, f"{IMPORT}/progress/", f"{IMPORT}/skipped.csv"),
+    *post(ADMIN, f"{IMPORT}/read-again/"),
+    *post(ADMIN, f"{IMPORT}/discard/"),
+    *post(ADMIN, "/clusters/spare/imports/{applied}/undo/"),
+]
+
+NODES = f"{C}/nodes/{{ana}}"
+BUDGET = {"nodes": [{"path": "language", "share": 50}]}
+ANSWER = {"answer": "so be it"}
+LOG = {"host": "n1", "run": at(0), "offset": 0, "size": 2, "text": "hi"}
+
+ROUTES = [
+    *get(PEOPLE | BACKEND | OTHER_BACKEND, "/schema/"),
+    *get(PEOPLE, "/me/", "/me/allocations/", "/me/notifications/", "/me/notification-settings/", "/tokens/"),
+    *post(PEOPLE, "/me/password/", {"current": PASSWORD, "password": "staple staple staple"}),
+    *post(PEOPLE, "/me/notifications/read/"),
+    Row("PATCH", "/me/notification-settings/", PEOPLE, {"email": ""}),
+    *post(PEOPLE, "/tokens/", {"name": "laptop"}),
+    *post(ADMIN, "/tokens/", {"name": "slurm", "cluster": "h100"}),
+    *post(RESEARCHER | ADMIN, "/tokens/{token}/revoke/"),
+    *get(ADMIN, "/users/", "/users/ana/", "/history/", "/notification-channels/"),
+    *post(ADMIN, "/users/", {"name": "zoe"}),
+    Row("PATCH", "/users/ana/", ADMIN, {"admin": True}),
+    Row("PUT", "/notification-channels/webhook/", ADMIN, {"url": "https://chat.example/hook"}),
+    Row("DELETE", "/notification-channels/webhook/", ADMIN),
+    *post(ADMIN, "/notification-channels/test/", {"channel": "email"}),
+    # Clusters and the budget
+    *get(
+        PEOPLE,
+        "/clusters/",
+        f"{C}/shares/",
+        f"{C}/scheduled-changes/",
+        f"{C}/loans/",
+        f"{C}/history/",
+        f"{NODES}/",
+    ),
+    *get(PEOPLE | BACKEND, f"{C}/", f"{C}/budget/"),
+    *post(ADMIN, "/clusters/", {"name": "b200"}),
+    Row("PATCH", f"{C}/", ADMIN, {"mode": "observe"}),
+    Row("PUT", f"{C}/budget/", ADMIN, BUDGET),
+    *post(ADMIN, f"{C}/budget/preview/", BUDGET),
+    *post(MANAGERS, f"{C}/shares/", {**SHARES, "shares": {"ana": 40}}),
+    *post(ADMIN, f"{C}/shares/", {"shares": {"language": 55}, **WHY}),
+    *post(MANAGERS, f"{C}/shares/preview/", {"parent": SHARES["parent"], "shares": {"ana": 40}}),
+    *post(MANAGERS, f"{C}/shares/copy/", {**SHARES, "source": "a100"}),
+    *post(MANAGERS, f"{C}/shares/copy/preview/", {"parent": SHARES["parent"], "source": "a100"}),
+    *post(MANAGERS, f"{C}/scheduled-changes/{{scheduled}}/cancel/", WHY),
+    *post(MANAGERS, f"{C}/nodes/", {**SHARES, "kind": "person", "nodes": [{"name": "zoe"}]}),
+    *post(MANAGERS, f"{C}/nodes/{{project}}/rename/", {"name": "training", **WHY}),
+    *post(MANAGERS, f"{C}/nodes/{{project}}/move/", {"parent": "language/evaluation", "share": 10, **WHY}),
+    *post(ADMIN, f"{C}/nodes/{{project}}/move/", {"parent": "vision", "share": 10, **WHY}),
+    *post(MANAGERS, f"{NODES}/archive/", WHY),
+    Row("PUT", f"{C}/nodes/{{project}}/managers/", MANAGERS, {"managers": ["vic"], **WHY}),
+    *post(MANAGERS | RESEARCHER, f"{C}/loans/", LOAN),
+    *post(MANAGERS | RESEARCHER, f"{C}/loans/{{loan}}/end/", WHY),
+    *post(MANAGERS, f"{C}/history/{{change}}/undo/", WHY),
+    *post(MANAGERS, f"{C}/previews/", {"shares": {ANA: 30}}),
+    *get(PEOPLE, f"{C}/previews/{{preview}}/"),
+    # Requests and refunds
+    *get(PEOPLE, "/requests/", "/requests/{request}/", "/refunds/", "/refunds/{refund}/"),
+    *post(MANAGERS | RESEARCHER, "/requests/", {**REQUEST, "cluster": "a100"}),
+    Row("PATCH", "/requests/{request}/", RESEARCHER, {"until": at(3 * DAY)}),
+    *post(RESEARCHER, "/requests/{request}/withdraw/"),
+    *(
+        Row("POST", f"/requests/{{request}}/{verdict}/", MANAGERS, ANSWER)
+        for verdict in ("grant", "decline", "pass-up")
+    ),
+    *post(RESEARCHER, "/refunds/", lambda stage: {"run": stage["run"], **WHY}),
+    *post(ADMIN, "/refunds/{refund}/grant/"),
+    *post(ADMIN, "/refunds/{refund}/decline/", ANSWER),
+    *post(RESEARCHER, "/refunds/{refund}/withdraw/"),
+    # Usage, the queue and hosts
+    *get(PEOPLE, f"{C}/usage/", f"{C}/usage/series/", f"{C}/usage/recent/?path={ANA}", f"{C}/runs/"),
+    *get(
+        PEOPLE,
+        f"{C}/queue/",
+        f"{C}/waits/",
+        f"{C}/starvations/",
+        f"{C}/what-if/?gpus=1&hours=1&account={ANA}",
+    ),
+    *get(PEOPLE | BACKEND, f"{C}/ordering/", f"{C}/decisions/", f"{C}/hosts/"),
+    *get(PEOPLE | BACKEND, f"{C}/workloads/", f"{C}/workloads/{{workload}}/"),
+    *post(ADMIN | BACKEND, f"{C}/report/", lambda stage: stage["report"]),
+    *post(PEOPLE, f"{C}/workloads/", {"command": ["true"], "gpus": 1}),
+    *post(RESEARCHER, f"{C}/workloads/", {"command": ["true"], "gpus": 1, "account": ANA}),
+    *post(RESEARCHER | MANAGERS, f"{C}/workloads/{{workload}}/cancel/"),
+    *get(RESEARCHER | ADMIN, f"{C}/workloads/{{workload}}/logs/"),
+    *post(ADMIN | BACKEND, f"{C}/workloads/{{workload}}/logs/", LOG),
+    *post(ADMIN, f"{C}/hosts/n1/drain/"),
+    Row("DELETE", f"{C}/hosts/n2/drain/", ADMIN),
+    Row("DELETE", f"{C}/hosts/n3/", ADMIN),
+    # Files
+    *get(PEOPLE, f"{C}/export/tree.csv"),
+    *get(ADMIN, f"{C}/imports/", f"{IMPORT}/", f"{IMPORT}/skipped/"),
+    *post(ADMIN, f"{C}/imports/", lambda stage: {"file": tree_file()}),
+    Row("PATCH", f"{IMPORT}/", ADMIN, {}),
+    Row("DELETE", f"{IMPORT}/", ADMIN),
+    *post(ADMIN, f"{IMPORT}/apply/"),
+    *post(ADMIN, "/clusters/spare/imports/{applied}/undo/"),
+]
+ROUTES = [row._replace(path=f"/api/v1{row.path}") for row in ROUTES]
