@@ -43,7 +43,9 @@ NODE, PROJECT, IMPORT = f"{C}/budget/{{ana}}", f"{C}/budget/{{project}}", f"{C}/
 BENEATH = ("shares", "copy", "add", "people")
 
 PAGES = [
-    *form(ANYONE, "/healthz", "/sign-in/"),
+    *get(ANYONE, "/healthz"),
+    *form(ANYONE, "/sign-in/"),
+    *post(frozenset(), "/demo/sign-in/admin/"),  # outside the demo
     *post(ANYONE, "/sign-out/"),
     *get(PEOPLE, "/", "/api-browser/", "/me/allocations/", "/workloads/", "/notifications/"),
     *form(PEOPLE, "/password/", "/tokens/", "/notifications/settings/"),
