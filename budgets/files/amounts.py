@@ -141,12 +141,15 @@ def _are_percents_of_cluster(given: list[Entry], families: dict[str, list[Entry]
 
 
 def _refuse_fractions(given: list[Entry], families: dict[str, list[Entry]]) -> None:
-    if any(entry.percent_sign for entry in given) or any(_total(f) > 1.01 for f in families.values()):
+    """A percent cell that has lost its format shows 0.35 for 35%."""
+    if any(entry.percent_sign for entry in given):
+        cause = "other shares have a % sign"
+    elif all(_total(family) <= 1.01 for family in families.values()):
+        cause = "no siblings add up to more than 1"
+    else:
         return
     for entry in given:
-        if entry.amount and entry.amount < 1:
+        if entry.amount and entry.amount < 1 and not entry.percent_sign:
             small, large = percent_text(entry.amount), percent_text(entry.amount * 100)
-            problem = f"no siblings add up to more than 1, so {small} could mean {large}% or {small}%"
-            raise at_line(
-                entry.line, f"{problem}. Write the shares with a % sign, or name the column weight."
-            )
+            problem = f"{cause}, so {small} could mean {large}% or {small}%"
+            raise at_line(entry.line, f"{problem}. Write each share with a % sign.")

@@ -46,6 +46,7 @@ def read_budget(content: bytes, *, standing: Mapping[str, Fraction] | None = Non
     for entry in entries:
         if standing and entry.path not in standing:
             entry.path = spellings.get(entry.path, entry.path)
+    table.notes += _look_alikes(entries)
     shares: Shares
     if unit == PERCENT:
         shares = from_percents(entries, standing or {}, table.notes)
@@ -53,14 +54,27 @@ def read_budget(content: bytes, *, standing: Mapping[str, Fraction] | None = Non
         shares = from_weights(entries) if unit == WEIGHT else from_hours(entries)
     has_caps = "max_gpus" in table.columns
     budget_rows = [
-        replace(to_row(entry, shares), uncapped=has_caps and entry.max_gpus is None and not entry.implied)
+        replace(_to_row(entry, shares), uncapped=has_caps and entry.max_gpus is None and not entry.implied)
         for entry in entries
     ]
     return BudgetFile(budget_rows, table.notes, sorted(table.skipped, key=lambda skipped: skipped.line))
 
 
-def to_row(entry: Entry, shares: Shares) -> BudgetRow:
+def _to_row(entry: Entry, shares: Shares) -> BudgetRow:
     return BudgetRow(entry.path, shares[entry.path], entry.kind, entry.managers, entry.max_gpus, entry.line)
+
+
+def _look_alikes(entries: list[Entry]) -> list[str]:
+    """`Vision` typed once for `vision` would quietly make a second program."""
+    first: dict[tuple[str, str], Entry] = {}
+    notes = []
+    for entry in entries:
+        name = keyword(entry.path.rpartition("/")[2])
+        other = first.setdefault((entry.parent, name), entry)
+        if name and other.path != entry.path:
+            both = f"{quoted(other.path)} (line {other.line}) and {quoted(entry.path)} (line {entry.line})"
+            notes.append(f"{both} look alike, but are two nodes.")
+    return notes[:10]
 
 
 def _choose_unit(table: Table) -> str:
@@ -155,7 +169,9 @@ def _is_less_than_siblings(
     if own is None or "path" not in row:
         return False
     siblings = [cells for line, cells in above[-200:] if paths[line].rpartition("/")[0] == parent]
-    return any((amount(cells) or 0) > own for cells in siblings)
+    amounts = [amount(cells) or Fraction(0) for cells in siblings]
+    fits_beside_them = reader.unit != PERCENT or own + sum(amounts) < 101
+    return fits_beside_them and own < max(amounts, default=0)
 
 
 def _by_path(rows: Iterable[Row], reader: _RowReader) -> Iterator[Entry]:

@@ -1,13 +1,12 @@
 from typing import Any
 
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from common.tables.downloads import CONTENT_TYPES, download
 from common.views import parsed
 from imports.api.serializers import ExportQuerySerializer
@@ -27,6 +26,6 @@ class Export(APIView):
     )
     def get(self, request: Request, cluster: str, name: str) -> HttpResponse:
         """The tree (`tree.sh` is sacctmgr commands), or a period's usage, or its history as a trace."""
-        found = get_object_or_404(Cluster, name=cluster)
+        found = cluster_named(cluster)
         content = export(found, name, **parsed(ExportQuerySerializer, request.query_params))
         return download(content, *f"{found.name}-{name}".rsplit(".", 1))

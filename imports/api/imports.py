@@ -3,7 +3,6 @@ from itertools import islice
 from typing import Any, cast
 
 from django.db.models import QuerySet
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import generics, serializers
 from rest_framework.parsers import JSONParser, MultiPartParser
@@ -11,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from budgets.authentication import IsAdmin
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from common.api import Pagination
 from common.views import parsed, person
 from imports.api.serializers import (
@@ -38,7 +37,7 @@ class ImportView(generics.GenericAPIView):
     queryset = Import.objects.none()
 
     def get_queryset(self) -> QuerySet[Import]:
-        cluster = get_object_or_404(Cluster, name=self.kwargs["cluster"])
+        cluster = cluster_named(self.kwargs["cluster"])
         return Import.objects.filter(cluster=cluster).select_related("change").defer("change__details")
 
     def answer(self, entry: Import, status: int = 200) -> Response:
@@ -59,7 +58,7 @@ class Imports(ImportView):
     @extend_schema(request=UploadSerializer, responses={201: ImportSerializer, 202: ImportSerializer})
     def post(self, request: Request, cluster: str) -> Response:
         """Upload a tree or history, and preview it. After a 202, poll it until it has been read."""
-        found = get_object_or_404(Cluster, name=cluster)
+        found = cluster_named(cluster)
         given = parsed(UploadSerializer, request.data)
         return self.answer(
             uploads.upload(found, given.pop("file"), Options(**given), actor=person(request)), 201

@@ -1,11 +1,10 @@
 from django.db.models import QuerySet
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import generics, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from common.api import MomentField, Pagination
 from common.views import parsed, person
 from imports.api.serializers import HistoryPeriodSerializer
@@ -59,7 +58,7 @@ class ReplayView(generics.GenericAPIView):
     queryset = Replay.objects.none()
 
     def get_queryset(self) -> QuerySet[Replay]:
-        return Replay.objects.filter(cluster=get_object_or_404(Cluster, name=self.kwargs["cluster"]))
+        return Replay.objects.filter(cluster=cluster_named(self.kwargs["cluster"]))
 
 
 class Replays(ReplayView, generics.ListAPIView):
@@ -70,7 +69,7 @@ class Replays(ReplayView, generics.ListAPIView):
     @extend_schema(request=HistoryPeriodSerializer, responses={202: HistoryReplaySerializer})
     def post(self, request: Request, cluster: str) -> Response:
         """Simulate a period (the record's last 30 days by default) under today's budget. For admins."""
-        found = get_object_or_404(Cluster, name=cluster)
+        found = cluster_named(cluster)
         replay = start_replay(found, actor=person(request), **parsed(HistoryPeriodSerializer, request.data))
         return Response(HistoryReplaySerializer(replay).data, status=202)
 

@@ -13,7 +13,7 @@ from budgets.files import BudgetFile
 from budgets.names import MAX_DEPTH, name_fault
 from budgets.tree import PROGRAM, PROJECT, BudgetRow
 from common.errors import Refused
-from common.tables.cells import Skipped, at_line, clean, quoted
+from common.tables.cells import Skipped, at_line, clean, keyword, quoted
 from common.tables.source import Source
 
 KUEUE_COMMAND = "kubectl get clusterqueues,cohorts -o yaml"
@@ -51,7 +51,7 @@ def read_kueue(source: Source) -> BudgetFile:
     file = BudgetFile([], source.notes())
     members: dict[tuple[bool, str], _Member] = {}
     for item in _objects(_load("".join("\n" if line.startswith("```") else line for line in source.lines()))):
-        if item.get("kind") not in ("ClusterQueue", "Cohort"):
+        if keyword(_text(item, "kind")) not in ("clusterqueue", "cohort"):
             file.skipped.append(Skipped(item.line, "neither a ClusterQueue nor a Cohort"))
             continue
         member = _read_member(item)
@@ -133,7 +133,7 @@ def _text(mapping: _Mapping, *keys: str) -> str:
 
 
 def _read_member(item: _Mapping) -> _Member:
-    spec, is_cohort = _part(item, "spec"), item["kind"] == "Cohort"
+    spec, is_cohort = _part(item, "spec"), keyword(item["kind"]) == "cohort"
     name = _text(_part(item, "metadata"), "name")
     cohort = _text(spec, "parentName", "parent") if is_cohort else _text(spec, "cohortName", "cohort")
     if fault := name_fault(name) or (cohort and name_fault(cohort)):
@@ -142,7 +142,7 @@ def _read_member(item: _Mapping) -> _Member:
     for group in _entries(spec, "resourceGroups"):
         for flavor in _entries(group, "flavors"):
             for resource in _entries(flavor, "resources"):
-                if _text(resource, "name").lower().rpartition("/")[2] == "gpu":
+                if keyword(_text(resource, "name").rpartition("/")[2]) == "gpu":
                     gpus += _read_quantity(_text(resource, "nominalQuota"), resource.line)
     return _Member(name, item.line, is_cohort, cohort, gpus)
 

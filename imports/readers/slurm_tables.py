@@ -21,6 +21,7 @@ class Shape:
     header_line: int  # 0 if there is no header
     delimiter: str = ""  # "" for fixed widths
     starts: tuple[int, ...] = ()
+    is_quoted: bool = False
 
     @property
     def first_row(self) -> int:
@@ -29,7 +30,7 @@ class Shape:
     def splitter(self) -> Callable[[str], list[str]]:
         if self.starts:
             return self._split_by_width
-        if self.delimiter in (",", ";", "\t"):
+        if self.delimiter in (",", ";", "\t") or (self.is_quoted and len(self.delimiter) == 1):
             return self._split_as_saved
         delimiter = self.delimiter
         return lambda line: line.split(delimiter)
@@ -58,7 +59,7 @@ def find_shape(source: Source, is_header: Callable[[Collection[str]], bool]) -> 
         if _RULE.fullmatch(below):
             shape = Shape([], number, starts=tuple(dashes.start() for dashes in re.finditer("-+", below)))
         elif gap := _WORDS_AND_GAPS.match(line.replace("_", "")):
-            shape = Shape([], number, delimiter=gap[1])
+            shape = Shape([], number, delimiter=gap[1], is_quoted=line.startswith('"'))
         else:
             continue
         shape.columns = [keyword(heading) for heading in shape.splitter()(line)]

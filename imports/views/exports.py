@@ -1,8 +1,8 @@
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from common import clock
 from common.forms import refusals_on
 from common.tables.downloads import download
@@ -13,7 +13,7 @@ from imports.forms import ExportForm, initial_period
 @require_safe
 def export_page(request: HttpRequest, cluster: str) -> HttpResponse:
     """The form; or, once `?file=` names an export, that file."""
-    found = get_object_or_404(Cluster, name=cluster)
+    found = cluster_named(cluster)
     name = request.GET.get("file")
     period = initial_period(request.GET, clock.now() - found.window_seconds, clock.now())
     form = ExportForm(request.GET if name else None, initial=period)

@@ -6,7 +6,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_safe
 from django_htmx.http import HttpResponseClientRefresh
 
-from budgets.models import Cluster
+from budgets.lookups import cluster_named
 from common.charts import colour
 from common.forms import refusals_on
 from common.paging import page_of
@@ -23,7 +23,7 @@ MOST_CHARTED = 30
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def replays(request: HttpRequest, cluster: str) -> HttpResponse:
-    found = get_object_or_404(Cluster, name=cluster)
+    found = cluster_named(cluster)
     if request.method == "POST":
         form = PeriodForm(request.POST)
     else:

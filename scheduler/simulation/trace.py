@@ -51,6 +51,7 @@ LAYOUT = Layout(
     missing=lambda found: [column for column in REQUIRED if column not in found],
     example=",".join(REQUIRED),
 )
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 LONGEST_ID, LONGEST_TEXT = 200, 1000
 _SECONDS, _GPUS = 100 * 365 * clock.DAY, 1_000_000
 _TIMES = dict.fromkeys(("submitted", "duration", "min_runtime", "cancelled", "started"), (0, _SECONDS))
@@ -141,7 +142,7 @@ def _reader(column: str, decimal_mark: str | None) -> Callable[[str], Any]:
 def _read_text(cell: str) -> str:
     if len(cell) > LONGEST_TEXT:
         raise ValueError(f"is longer than {LONGEST_TEXT:,} characters")
-    if not cell.isprintable():
+    if not cell.isprintable() and _CONTROL.search(cell):
         raise ValueError(f"{quoted(cell)} holds a line break or another control character")
     return cell
 

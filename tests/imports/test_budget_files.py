@@ -93,6 +93,10 @@ def test_kinds_managers_and_caps_are_read():
     assert (row.kind, row.managers, row.max_gpus) == ("program", ("ana", "ben", "cleo"), 16)
 
 
+def test_names_that_look_alike_are_pointed_out():
+    assert "(line 3) look alike" in Read("program,person,weight\nvision,ana,1\nVision,ben,1\n").notes
+
+
 def test_a_node_may_be_called_total():
     assert Read("path,share\na,60\ntotal,40\n").shares == {"a": 60, "total": 40}
 
@@ -108,6 +112,7 @@ REFUSALS = {
     "path,share\na,33,5\n": "Line 2.*more values",
     'path,share,why\na,50,"oops\nb,50,\n': "Line 2.*never closed",
     "path,share\na,0.6\nb,0.4\n": "Line 2.*60% or 0.6%",
+    "path,share\na,60%\nb,0.4\n": "Line 3.*40% or 0.4%",
     "path;hours\na;1.200\nb;800\n": "Line 2.*1200 or 1.200",
     "path,weight\na,1\nb,\n": "Line 3.*no amount",
     "path,hours\na,100\na/x,200\n": "Line 3.*more than its own",
