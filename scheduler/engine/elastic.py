@@ -4,6 +4,7 @@ A plan starts them at their minimum, and shrinks them all the way to it. Once ev
 turn they grow, by amending that same decision, so a backend sees only the net change.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from scheduler.engine.caps import spare_under_caps
@@ -29,10 +30,10 @@ def grow_elastic(draft: Draft, *, funded: bool) -> bool:
 def _may_grow(draft: Draft, entry: Entry) -> bool:
     """Not while a backend is carrying out an earlier plan's decision about it."""
     run = entry.run
-    if entry.workload.not_before > draft.now:
+    if entry.left_alone_until(run) > draft.now:
         return False
     if run.phase == STARTING:
-        return entry.id in draft.starts and not run.waits_for
+        return entry.id in draft.starts
     return run.resizing_to is None or entry.id in draft.resizes
 
 
@@ -58,15 +59,22 @@ def _grow(draft: Draft, entry: Entry, idle: list[int], among: HostSet) -> bool:
 
 
 def _room_for(draft: Draft, entry: Entry, idle: list[int]) -> Room:
-    """What is idle, what it keeps, and what it was to give up that nobody has claimed."""
+    """What is idle, what it keeps, and what it or its victims give up that nobody has claimed."""
     gpus = list(idle)
     for piece in (entry.core, entry.extra):
         for host, kept in piece.hosts.items() if piece else ():
             gpus[host] += kept
-    for host in entry.releasing or ():
+    givers = {entry.id, *entry.run.waits_for}
+    for host in {host for giver in givers for host in _released_by(draft, giver)}:
         slot = draft.slots[host]
-        gpus[host] += max(0, slot.unclaimed_releases().get(entry.id, 0) + min(0, slot.idle))
+        unclaimed = sum(count for giver, count in slot.unclaimed_releases().items() if giver in givers)
+        gpus[host] += max(0, unclaimed + min(0, slot.idle))
     return draft.lanes.room(gpus)
+
+
+def _released_by(draft: Draft, workload: str) -> Iterable[int]:
+    entry = draft.state.entries.get(workload)
+    return entry.releasing or () if entry else ()
 
 
 def _move(draft: Draft, entry: Entry, hosts: dict[int, int]) -> bool:

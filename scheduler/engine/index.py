@@ -110,6 +110,12 @@ class Entry:
         """Its place within its account."""
         return -self.workload.priority, self.age
 
+    def left_alone_until(self, run: Holding) -> int:
+        """A run is known by the second in which it started, so can't be resized into another within it."""
+        if self.shape.gpus < self.workload.gpus and run.phase is RUNNING:
+            return max(self.workload.not_before, run.started + 1)
+        return self.workload.not_before
+
     @property
     def charged(self) -> Account:
         """The account of a funded workload, which always has one."""

@@ -18,6 +18,7 @@ from scheduler.engine.starting import try_start
 
 # In memory, by workload.
 RESERVATIONS = "reservations"  # [start by, last protection's end, host names]
+COUNTS_ON = "counts_on"  # for one made by the last plan: a start of that plan, which it took for granted
 SEARCH_AGAIN = "search_again"  # when to look for hosts again, after a search that found too few
 
 SEARCH_EVERY_SECONDS = 300
@@ -48,10 +49,15 @@ class ReservedClaim(Claim):
 
 
 def recall_reservations(draft: Draft) -> None:
-    """One lapses if its workload no longer waits, or a host of it is not up. It may then be made anew."""
-    state = draft.state
+    """One lapses if its workload no longer waits, a host of it is not up, or the plan that made it was not
+    carried out. It may then be made anew."""
+    state, counts_on = draft.state, draft.recall(COUNTS_ON)
+    if counts_on:
+        draft.remember(COUNTS_ON, {})
     for workload, stored in sorted(draft.recall(RESERVATIONS).items(), key=lambda item: (item[1], item[0])):
         entry = state.entries.get(workload)
+        if workload in counts_on and (start := state.entries.get(counts_on[workload])) and start.line:
+            continue
         if entry and entry.line and entry.protection:
             if entry.reserved is None or entry.reserved[0] is not stored:
                 start_by, deadline, names = stored
@@ -172,6 +178,8 @@ def _reserve(draft: Draft, entry: Entry) -> bool:
     start_by = clearing.unprotected_at + clearing.grace + draft.settings.handover_seconds
     stored = [start_by, clearing.unprotected_at, names]
     draft.remember(RESERVATIONS, {**draft.recall(RESERVATIONS), entry.id: stored})
+    if draft.starts:
+        draft.remember(COUNTS_ON, {**draft.recall(COUNTS_ON), entry.id: next(iter(draft.starts))})
     draft.reservations[entry.id] = Reservation(entry.id, tuple(names), start_by)
     draft.close(entry.id, Closure(draft.lanes.set_of(clearing.hosts), clearing.unprotected_at))
     return True

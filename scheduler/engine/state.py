@@ -129,7 +129,7 @@ class ClusterState:
 
     def _watch(self, entry: Entry, run: Holding) -> None:
         """Count the protected time that it has ahead, and set an alarm for when its tier next changes."""
-        gpus, alarm = entry.shape.gpus, entry.workload.not_before
+        gpus, alarm = entry.shape.gpus, entry.left_alone_until(run)
         if run.funded and run.phase is RUNNING and run.protected_until > self.now:
             self._promise(entry, gpus * run.protected_until, gpus)
             alarm = min(alarm, run.protected_until) if alarm > self.now else run.protected_until
@@ -161,7 +161,7 @@ class ClusterState:
         self.queue.add(entry, is_debug=is_debug)
 
     def _tier(self, entry: Entry, run: Holding) -> Tier:
-        if run.phase is not RUNNING or run.resizing_to is not None or entry.workload.not_before > self.now:
+        if run.phase is not RUNNING or run.resizing_to is not None or entry.left_alone_until(run) > self.now:
             return IN_FLIGHT
         if run.funded and run.protected_until > self.now:
             return PROTECTED

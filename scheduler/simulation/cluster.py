@@ -238,7 +238,13 @@ class SimulatedCluster:
         if not live.facts.resumable:
             self._leave(live)
             return
-        live.facts = replace(live.facts, has_run=True, last_hosts=frozenset(run.hosts), queued_since=self.now)
+        live.facts = replace(
+            live.facts,
+            has_run=True,
+            last_hosts=frozenset(run.hosts),
+            queued_since=self.now,
+            not_before=run.start + 1,  # a run is known by the second in which it started
+        )
         self.state.put(live.facts)
 
     def _leave(self, live: _Live) -> None:

@@ -1,0 +1,109 @@
+from common.clock import HOUR, MINUTE
+from scheduler.engine import Code, Reservation
+from tests.support.engine import NOON, hosts, started, starts, stopped
+
+LEEWAY = 60  # the grace period and the handover
+
+
+def staggered(**settings):
+    """A gang of b's waits behind protection that ends in 5, 1 and 3 hours. Half of h1 is free."""
+    cluster = hosts(3, **settings).running("a:0", protected=5 * HOUR).running("a:1", 4, protected=HOUR)
+    return cluster.running("a:2", protected=3 * HOUR).queued("b", 16)
+
+
+def test_a_blocked_gang_is_promised_the_hosts_that_clear_soonest():
+    result = staggered().plan()
+    assert result.reservations == [Reservation("b", ("h1", "h2"), NOON + 3 * HOUR + LEEWAY)]
+    assert result.explanation.waits["b"].numbers["start_by"] == NOON + 3 * HOUR + LEEWAY
+
+
+def test_reserved_hosts_take_only_work_whose_protection_ends_in_time():
+    cluster = staggered()
+    cluster.tick()
+    cluster.queued("c:long", 1, min_runtime=3 * HOUR).queued("c:short", 1, min_runtime=2 * HOUR)
+    result = cluster.queued("c:free", 1, min_runtime=0).queued("c:session", 1, interactive=True).tick()
+    assert started(result) == ["c:short", "c:free"]
+    assert result.explanation.waits["c:long"].code == Code.HOSTS_RESERVED
+
+
+def test_when_its_time_comes_everything_on_the_hosts_yields_whatever_its_rank():
+    cluster = staggered().used({"b": 0.9})
+    cluster.tick()
+    cluster.used({"b": 5})
+    assert cluster.later(3 * HOUR - 1).tick().is_empty
+    result = cluster.later(1).tick()
+    assert (starts(result), stopped(result)) == ({"b": {"h1": 8, "h2": 8}}, ["a:1", "a:2"])
+    assert result.reservations == []
+
+
+def test_it_starts_sooner_and_elsewhere_if_it_can():
+    cluster = staggered()
+    cluster.tick()
+    assert starts(cluster.later(HOUR).ended("a:0").tick()) == {"b": {"h0": 8, "h1": 8}}
+
+
+def test_the_start_by_time_allows_for_an_interactive_victim_to_save_its_state():
+    cluster = staggered().running("c", 1, interactive=True)
+    assert cluster.plan().reservations[0].start_by == NOON + 3 * HOUR + 300 + 30
+
+
+def test_a_team_over_its_allocation_gets_none():
+    assert staggered().used({"b": 1.1}).plan().reservations == []
+
+
+def test_a_workload_smaller_than_a_host_gets_none():
+    assert hosts(1).running("a", protected=HOUR).queued("b", 7).plan().reservations == []
+
+
+def test_only_a_few_stand_at_once_and_the_largest_gangs_get_them():
+    cluster = hosts(12, gang_reservations=2)
+    for number in range(12):
+        cluster.running(f"a:{number}", protected=HOUR)
+    cluster.queued("b", 16).queued("c", 24).queued("d", 32)
+    assert [each.workload for each in cluster.plan().reservations] == ["c", "d"]
+
+
+def test_a_gang_is_not_promised_the_hosts_of_an_equal_that_it_does_not_outrank():
+    cluster = hosts(2).used({"a": 0.5, "b": 0.5}).running("a", 16, protected=MINUTE).queued("b", 16)
+    assert cluster.plan().reservations == []
+
+
+def test_when_a_reserved_host_fails_the_promise_is_made_anew():
+    cluster = staggered()
+    cluster.tick()
+    result = cluster.ended("a:2").host("h2", "down").tick()
+    assert result.reservations == [Reservation("b", ("h0", "h1"), NOON + 5 * HOUR + LEEWAY)]
+
+
+def test_cancelling_the_workload_frees_its_hosts():
+    cluster = staggered()
+    cluster.tick()
+    result = cluster.ended("b").queued("c", 4, min_runtime=8 * HOUR).tick()
+    assert (started(result), result.reservations, result.memory) == (["c"], [], {})
+
+
+def after_one_gang(used):
+    """Team c, which ranks ahead of b, is waiting when b's gang ends."""
+    cluster = hosts(2, host_reservations=0).used({"b": used}).running("b:1", 16, protected=HOUR)
+    cluster.queued("c", 1, min_runtime=8 * HOUR).tick()
+    return cluster.later(MINUTE).ended("b:1")
+
+
+def test_hosts_pass_to_a_teams_next_gang_only_while_it_is_within_its_allocation():
+    assert started(after_one_gang(0.5).queued("b:2", 16).tick()) == ["b:2"]
+    assert started(after_one_gang(1.1).queued("b:2", 16).tick()) == ["c"]
+
+
+def test_the_hosts_of_a_lone_gang_are_not_kept():
+    assert started(after_one_gang(0.5).tick()) == ["c"]
+
+
+def test_the_hosts_of_a_stream_are_kept_briefly_for_its_next_gang():
+    cluster = after_one_gang(0.5).queued("b:2", 16)
+    cluster.tick()
+    cluster.later(MINUTE).tick()
+    assert cluster.ended("b:2").tick().is_empty
+    assert started(cluster.later(MINUTE).queued("b:3", 16).tick()) == ["b:3"]
+    cluster.later(MINUTE).tick()
+    assert cluster.ended("b:3").tick().is_empty
+    assert started(cluster.later(2 * MINUTE).tick()) == ["c"]
