@@ -15,6 +15,7 @@ from scheduler.simulation.trace import TraceWorkload
 GENERATED_GPUS = 128
 GENERATED_PEOPLE = 40
 LIVE_DAYS = 7
+DETAILED_DAYS = 3
 SEED = 1
 
 
@@ -49,6 +50,9 @@ def invent_lab(gpus: int | None, history_seconds: int) -> Lab:
         elastic=True,
         interactive=True,
     )
+    # Debug workloads are most of the rows and few of the hours. Leaving out the old ones halves the start-up.
+    recent = history_seconds - DETAILED_DAYS * DAY
+    trace = [workload for workload in trace if workload.kind != "debug" or workload.submitted >= recent]
     random = Random(SEED)
     trace += _quick_jobs(trace, history_seconds, random)
     # Now and then someone leaves GPUs idle, so that the pages about that have something to show.

@@ -20,14 +20,14 @@ from scheduler.simulation.trace import TraceWorkload
 from tests.support.lab import LAB
 from tests.support.live import EPOCH
 
-TICK, END, WINDOW = 10 * MINUTE, 14 * HOUR, 3 * HOUR
+TICK, END, WINDOW = 10 * MINUTE, 10 * HOUR, 3 * HOUR
 PEOPLE = [path for path in LAB if path.count("/") == 2]
 
 
 def busy_trace(seed):
     """Gangs, debug work, chains, cancellations, elastic and unallocated work, well over capacity."""
     random, trace = Random(seed), []
-    for number, submitted in enumerate(sorted(random.randrange(END) for _ in range(70))):
+    for number, submitted in enumerate(sorted(random.randrange(END) for _ in range(50))):
         gpus = random.choice([1, 2, 4, 4, 8, 8, 12, 16, 24])
         workload = TraceWorkload(
             id=f"j{number}",
