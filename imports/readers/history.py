@@ -65,7 +65,7 @@ class History:
     """Stints in any order in, a workload at a time out."""
 
     def __init__(self, *, is_trace: bool = False) -> None:
-        self.is_trace = is_trace  # then a stint stands for all of its workload's runs, and names no user
+        self.is_trace = is_trace  # then a stint stands for all of its workload's runs
         self.notes: list[str] = []
         self.skipped = SkippedLines()
         self.count = 0

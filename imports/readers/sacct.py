@@ -260,7 +260,7 @@ class _JobReader:
             )
         for name, loss in (
             ("Account", "all work is unallocated"),
-            ("User", "all work is unallocated"),
+            ("User", "work is charged to accounts, not to people"),
             ("Submit", "waiting is not counted as demand"),
         ):
             if name.lower() not in self.columns and not (name == "Submit" and self.has_eligible):

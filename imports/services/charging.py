@@ -13,19 +13,19 @@ class Charging:
     def __init__(self, cluster: Cluster, history: History) -> None:
         self.accounts = Accounts.load()
         self.default, self.cap = cluster.default_min_runtime, cluster.min_runtime_cap
-        self.names_users = not history.is_trace
         eras = budgets_between(cluster, history.first or 0, history.last + 1)
         self.changes = [since for since, _ in eras[1:]]
         self.funded = [{node.id for node in budget if node.cluster_share} for _, budget in eras]
         self.account = lru_cache(100_000)(self._account)
 
     def _account(self, name: str, user: str) -> tuple[int | None, str]:
-        """The node, and the user's name. A trace names no users, so its work is that of the node's owner."""
-        if self.names_users:
-            node_id = self.accounts.resolve(name, user)
-            return node_id if node_id and self.accounts.may_charge(user, node_id) else None, user
-        node_id = self.accounts.find(name)
-        return node_id, self.accounts[node_id].username if node_id else ""
+        """The node, and the user's name. Where no user is named, the work is that of the node's person."""
+        node_id = self.accounts.resolve(name, user)
+        if node_id is None:
+            return None, user
+        if not user:
+            return node_id, self.accounts[node_id].username
+        return node_id if self.accounts.may_charge(user, node_id) else None, user
 
     def has_share(self, node_id: int | None, moment: int) -> bool:
         return node_id in self.funded[bisect_right(self.changes, moment)]
