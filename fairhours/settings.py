@@ -140,6 +140,7 @@ SPECTACULAR_SETTINGS = {
     "TITLE": "Fairhours",
     "DESCRIPTION": "Budgets of GPU time in, scheduling decisions out. Amounts are GPU-hours.",
     "VERSION": "1",
+    "OAS_VERSION": "3.1.0",
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "COMPONENT_SPLIT_REQUEST": True,
     "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],

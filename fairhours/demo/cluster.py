@@ -33,7 +33,6 @@ class Job:
     position: int
     work_left: int  # GPU-seconds
     shown: Workload | None = None  # from when it is submitted
-    has_run: bool = False
     finishes_at: int | None = None
 
 
@@ -130,9 +129,6 @@ class TraceCluster(Backend):
         job = self._jobs[key]
         if not job.shown or job.shown.state != "queued":
             return  # it ended while the decision was on its way
-        if job.has_run:
-            job.work_left += self._restart_cost * max(1, job.asked.gpus)
-        job.has_run = True
         job.shown.state = "running"
         job.shown.runs.append(Run(moment, dict(hosts)))
         job.finishes_at = moment + math.ceil(job.work_left / max(1, sum(hosts.values())))
@@ -146,8 +142,11 @@ class TraceCluster(Backend):
         job.work_left -= (moment - run.started) * max(1, sum(run.hosts.values()))
         if outcome == "finished" or outcome == "cancelled":
             self._leave(job, outcome, moment)
-        elif outcome == "resized" or job.asked.resumable:
+        elif outcome == "resized":
             job.shown.state = "queued"
+        elif job.asked.resumable:
+            job.shown.state = "queued"
+            job.work_left += self._restart_cost * max(1, job.asked.gpus)
         else:
             self._leave(job, "failed", moment)
 
