@@ -24,7 +24,7 @@ from common.tables.downloads import csv_download
 class LoanForm(forms.Form):
     borrower = forms.TypedChoiceField(label="Lend to", coerce=int)
     share = PercentField(label="How much (%)")
-    starts = LocalMomentField(label="From", required=False, help_text="Leave it empty for now.")
+    starts = LocalMomentField(label="From", required=False, help_text="Empty means at once.")
     ends = LocalMomentField(label="Until")
     reason = reason_field()
 

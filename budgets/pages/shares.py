@@ -37,7 +37,7 @@ class PreviewedForm(forms.Form):
 
 
 class SharesForm(PreviewedForm):
-    at = LocalMomentField(label="Takes effect", required=False, help_text="Leave it empty for now.")
+    at = LocalMomentField(label="Takes effect", required=False, help_text="Empty means at once.")
 
 
 class CopyForm(PreviewedForm):

@@ -32,7 +32,7 @@ def follow(page, name):
 
 def submit(page, button, fields=None):
     for label, text in (fields or {}).items():
-        page.get_by_label(label).fill(text)
+        page.get_by_role("main").get_by_label(label).fill(text)
     page.get_by_role("main").get_by_role("button", name=button, exact=True).click()
 
 
