@@ -51,7 +51,7 @@ def owed_against_delivered(lines: Sequence[Line], choice: Choice) -> Figure:
             (usage.delivered for usage in usages),
             **bar,
             marker={"color": [colour(line.tone) for line in lines]},
-            legendrank=1,
+            showlegend=False,
         ),
         trace(
             "Asked and did not get",
@@ -70,7 +70,14 @@ def owed_against_delivered(lines: Sequence[Line], choice: Choice) -> Figure:
             legendrank=2,
         ),
     ]
-    names = {"tickvals": shared["y"], "ticktext": [_shortened(choice.label(line.node)) for line in lines]}
+    # The legend would otherwise give every bar the first team's colour.
+    tone = lines[0].tone if len({line.tone for line in lines}) == 1 else "muted"
+    data.append({**bar, "name": "Delivered", "x": [None], "marker": {"color": colour(tone)}, "legendrank": 1})
+    names = {
+        "ticklabelstandoff": 6,
+        "tickvals": shared["y"],
+        "ticktext": [_shortened(choice.label(line.node)) for line in lines],
+    }
     layout = {
         "barmode": "overlay",
         "height": 120 + 28 * len(lines),

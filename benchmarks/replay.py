@@ -1,0 +1,64 @@
+"""The preview of a change of shares: a recorded week, simulated under the present shares and the proposed.
+
+    python -m benchmarks.replay [--gpus 1024]
+
+The week is that of a generated lab. The time covers the whole task, from reading the record to the result.
+"""
+
+import argparse
+import os
+import tempfile
+
+from benchmarks.ledger import timed
+from common import clock
+from fairhours.startup import start_django
+from scheduler.simulation.generator import generate_lab
+from scheduler.simulation.options import Options
+from scheduler.simulation.simulator import simulate
+
+DAYS = 8
+
+
+def measure(gpus: int) -> None:
+    from django.test import override_settings
+
+    from accounting.services.ledger import settle
+    from benchmarks.simulated_history import record_simulation
+    from budgets.services.whole_budget import apply_budget
+    from budgets.timeline import budget_at
+    from scheduler.previews.services import current, start_replay
+    from tests.support.lab import make_admin, make_cluster
+
+    rows, trace = generate_lab(gpus=gpus, days=DAYS, seed=1)
+    cluster, admin, now = make_cluster(), make_admin(), clock.now()
+    apply_budget(cluster, rows, actor=None)
+    budget = budget_at(cluster, now)
+    history = simulate(budget, trace, Options(gpus=gpus, until=DAYS * clock.DAY))
+    record_simulation(cluster, history, now - DAYS * clock.DAY)
+    settle(cluster, now)
+
+    giver, taker, *_ = budget.children(None)
+    shares = {giver.id: giver.share / 2, taker.id: taker.share + giver.share / 2}
+    with override_settings(RUN_TASKS_INLINE=True), timed(f"a week at {gpus:,} GPUs, simulated twice"):
+        replay = current(start_replay(cluster, shares, actor=admin))
+    if not replay.result:
+        raise SystemExit(replay.error)
+    print(f"{len(budget)} nodes, {replay.result['workloads']:,} workloads")
+    for node in replay.result["nodes"]:
+        amounts = (node["recorded"], node["present"]["delivered"], node["proposed"]["delivered"])
+        recorded, present, proposed = (amount // clock.HOUR for amount in amounts)
+        print(f"{node['path']}: {recorded:,} GPU-hours recorded, {present:,} replayed, {proposed:,} proposed")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpus", type=int, default=1024)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(DATABASE_URL="", FAIRHOURS_DATA=folder, REDIS_URL="")
+        start_django()
+        measure(arguments.gpus)
+
+
+if __name__ == "__main__":
+    main()
