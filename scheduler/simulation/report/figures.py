@@ -7,6 +7,7 @@ from typing import Any
 
 from accounting.owed import eras, spread
 from common.clock import DAY, HOUR, MINUTE
+from common.durations import format_duration
 from scheduler.engine import Code
 from scheduler.simulation.headlines import wait_text
 from scheduler.simulation.report.page import Figure
@@ -131,7 +132,7 @@ def preemptions(simulation: Simulation, start: int) -> Figure:
         }
         for code, by_bucket in sorted(counts.items(), key=lambda item: -item[1].total())
     ]
-    layout = _over_days(f"Funded runs stopped in each {wait_text(width)}", start, simulation.end)
+    layout = _over_days(f"Funded runs stopped per {format_duration(width)}", start, simulation.end)
     return {"data": data, "layout": {**layout, "barmode": "stack"}}
 
 
