@@ -52,8 +52,8 @@ class SlurmLab(Daemons):
         return self.run("sinfo", "-h", "-p", "gpu", "-o", "%T %D") == f"idle {len(HOSTS)}"
 
     def cancel_all(self):
-        for partition in ("gpu", "other"):
-            self.attempt("scancel", f"--partition={partition}")
+        if jobs := set(self.run("squeue", "-h", "-o", "%F").split()):
+            self.attempt("scancel", *jobs)
         wait_until(lambda: not self.run("squeue", "-h"), "every job has ended", seconds=120)
 
     def reset(self):
