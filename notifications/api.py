@@ -30,7 +30,7 @@ class NotificationFilter(serializers.Serializer):
 
 class MarkReadSerializer(serializers.Serializer):
     up_to = serializers.IntegerField(
-        required=False, min_value=0, max_value=2**63 - 1, help_text="The newest id to mark. All by default."
+        required=False, min_value=0, help_text="The newest id to mark. All by default."
     )
 
 

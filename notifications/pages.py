@@ -54,7 +54,7 @@ class WebhookForm(forms.Form):
 
 
 class ReadForm(forms.Form):
-    up_to = forms.IntegerField(min_value=0, max_value=2**63 - 1)
+    up_to = forms.IntegerField(min_value=0)
 
 
 def _gathered(notifications: Iterable[Notification]) -> list[list[Notification]]:

@@ -54,12 +54,14 @@ metadata:
     fairhours/account: {json.dumps(path, ensure_ascii=False)}
     fairhours/min-runtime: "{protection}"
 spec:
-  suspend: true
   parallelism: {pods}
   completions: {pods}
+  podFailurePolicy:
+    rules: [{{action: Ignore, onPodConditions: [{{type: DisruptionTarget}}]}}]
   template:
     spec:
       restartPolicy: Never
+      schedulingGates: [{{name: fairhours/budget}}]
       containers:
         - name: main
           image: YOUR-IMAGE

@@ -10,6 +10,13 @@
   document.addEventListener("themechange", followTheme);
   dark.addEventListener("change", followTheme);
 
+  // Swagger UI gives its inputs no names for screen readers.
+  new MutationObserver(() => {
+    for (const input of element.querySelectorAll(":is(textarea, select, input):not([aria-label])")) {
+      input.setAttribute("aria-label", input.closest("[data-param-name]")?.dataset.paramName ?? "Request body");
+    }
+  }).observe(element, { childList: true, subtree: true });
+
   SwaggerUIBundle({
     domNode: element,
     url: element.dataset.schema,
