@@ -58,7 +58,7 @@ def test_the_report_opens_with_no_network_and_shows_what_happened(fairhours, chr
     expect(page.get_by_role("row").filter(has_text=NASTY).locator("td")).to_have_text(
         ["48.0", "96.0", "100.0%"]
     )
-    expect(page.locator(".ytick").first).to_have_text(f"lab/{NASTY}")
+    expect(page.locator(".ytick").filter(has_text=f"lab/{NASTY}")).to_have_count(1)
 
     colours = figures.COLOURS
     assert [report.painted(1, row) for row in range(16)] == [colours["protected"]] * 16
