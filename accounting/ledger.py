@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Collection, Iterable, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
+from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Subquery
 
@@ -16,6 +19,10 @@ NOTHING = Usage()
 MOST_IDS = 500
 
 Totals = dict[int, Usage]
+
+
+class Rewritten(Exception):
+    """Pages have been written since the ledger's stamp was read."""
 
 
 @dataclass(frozen=True)
@@ -51,32 +58,37 @@ def read_settled(cluster: Cluster, edges: Collection[int], only: Set[int] | None
         end = floor_hour(min(max(edges), ledger.settled_until, corrected))
         if start >= end:
             return Settled(max(edges), max(edges), origin)
-        totals = read_totals(ledger, {min(max(edge, start), end) for edge in edges}, end, only)
-        if totals is not None:
-            return Settled(start, end, origin, totals)
+        moments = frozenset(min(max(edge, start), end) for edge in edges)
+        read = _remembered_totals if only is None else read_totals
+        with suppress(Rewritten):
+            return Settled(start, end, origin, read(cluster.pk, ledger.stamp, moments, end, only))
     return Settled(max(edges), max(edges))
 
 
 def read_totals(
-    ledger: Ledger, moments: Iterable[int], until: int, only: Set[int] | None = None
-) -> dict[int, Totals] | None:
-    """Running totals at whole hours up to `until`; None if `ledger` is out of date by now."""
+    cluster_id: int, stamp: UUID, moments: Iterable[int], until: int, only: Set[int] | None = None
+) -> dict[int, Totals]:
+    """Running totals at whole hours up to `until`, from the pages that bear this stamp."""
     by_day: dict[int, list[int]] = {}
     totals: dict[int, Totals] = {}
     for moment in moments:
         by_day.setdefault(floor_day(min(moment, until - 1)), []).append(moment)
         totals[moment] = {}
     # Checked in the same statement: one old page beside one rewritten page would give nonsense.
-    unchanged = Exists(Ledger.objects.filter(pk=ledger.pk, revision=ledger.revision))
-    pages = LedgerDay.objects.filter(unchanged, cluster_id=ledger.pk, day__in=by_day)
+    unchanged = Ledger.objects.filter(pk=cluster_id, stamp=stamp)
+    pages = LedgerDay.objects.filter(Exists(unchanged), cluster_id=cluster_id, day__in=by_day)
     if only is not None and len(only) <= MOST_IDS:
         pages = pages.filter(node_id__in={*only, CLUSTER})  # every settled day has the cluster's page
     rows = list(pages.values_list("day", "node_id", "hours", *Usage._fields))
-    if not rows and not Ledger.objects.filter(pk=ledger.pk, revision=ledger.revision).exists():
-        return None
+    if not rows and not unchanged.exists():
+        raise Rewritten
     for day, node_id, written, *opening in rows:
         if only is None or node_id in only:
             hours = {} if by_day[day] == [day] else json.loads(written)
             for moment in by_day[day]:
                 totals[moment][node_id] = Usage.of(hours, 0, (moment - day) // HOUR).plus(opening)
     return totals
+
+
+# Every tick in an hour asks for the same two moments of every node.
+_remembered_totals = lru_cache(maxsize=8)(read_totals)

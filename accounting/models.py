@@ -1,5 +1,7 @@
 """The record (runs, demand, capacity, refunds) and the ledger that is derived from it."""
 
+from uuid import uuid4
+
 from django.conf import settings
 from django.db import models
 from django.db.models.functions import Coalesce
@@ -160,7 +162,9 @@ class Ledger(models.Model):
     origin = models.BigIntegerField()  # no run or demand is earlier
     first_day = models.BigIntegerField()
     settled_until = models.BigIntegerField()  # a whole hour
-    revision = models.BigIntegerField(default=0)  # moves with every write to this ledger
+    revision = models.BigIntegerField(default=0)  # moves with every write to this row
+    # New whenever pages are written. Random, so that it is safe to cache by, whatever is rolled back.
+    stamp = models.UUIDField(default=uuid4)
 
 
 class LedgerDay(models.Model):

@@ -50,11 +50,9 @@ def read_timeline(cluster: Cluster, start: int, end: int) -> Timeline:
 
 
 def read_capacity(cluster: Cluster, start: int, end: int) -> list[tuple[int, int]]:
-    changes = CapacityChange.objects.filter(cluster=cluster).order_by("since")
-    moments = changes.values("since")
-    opening = Coalesce(Subquery(moments.filter(since__lte=start).reverse()[:1]), Subquery(moments[:1]))
-    within = changes.filter(since__gte=opening, since__lte=Greatest(opening, end))
-    return list(within.values_list("since", "gpus"))
+    changes = CapacityChange.objects.filter(cluster=cluster).order_by("since").values_list("since", "gpus")
+    opening = Subquery(changes.filter(since__lte=start).reverse().values("since")[:1])
+    return list(changes.filter(since__gte=Coalesce(opening, 0), since__lt=end) or changes[:1])
 
 
 def first_on_record(cluster: Cluster, default: int) -> int:

@@ -9,5 +9,5 @@ from common import clock
 @shared_task
 def keep_house() -> None:
     for cluster in Cluster.objects.all():
-        tell_owners_of_idle_runs(cluster, clock.now())
         settle(cluster, clock.now())
+        tell_owners_of_idle_runs(cluster, clock.now())

@@ -8,13 +8,14 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from uuid import uuid4
 
 from django.db import transaction
 from django.db.models import F
 from django.db.models.functions import Least
 
 from accounting.bulk import insert_rows
-from accounting.ledger import NOTHING, Totals, floor_day, read_settled, read_totals
+from accounting.ledger import NOTHING, Rewritten, Totals, floor_day, read_settled, read_totals
 from accounting.models import Correction, Ledger, LedgerDay
 from accounting.owed import CLUSTER, Usage, tally_hours
 from accounting.record import first_on_record, read_record, read_timeline
@@ -50,15 +51,17 @@ def settle(cluster: Cluster, now: int, progress: Callable[[float], None] | None 
     begin = floor_day(ledger.settled_until)
     totals: Totals = {}
     if begin > ledger.first_day:
-        if (found := read_totals(ledger, [begin], ledger.settled_until)) is None:
+        try:
+            totals = read_totals(ledger.pk, ledger.stamp, [begin], ledger.settled_until)[begin]
+        except Rewritten:
             return
-        totals = found[begin]
     for start, end, pages in _count_weeks(cluster, begin, goal, totals):
         with transaction.atomic():
             unchanged = Ledger.objects.filter(pk=ledger.pk, revision=ledger.revision)
-            if not unchanged.update(revision=ledger.revision + 1, settled_until=end):
+            if not unchanged.update(revision=ledger.revision + 1, settled_until=end, stamp=uuid4()):
                 return  # whoever moved the revision carries on from here
-            LedgerDay.objects.filter(cluster=cluster, day__gte=start, day__lt=end).delete()
+            first_stale = 0 if start == ledger.first_day else start  # it may have begun earlier once
+            LedgerDay.objects.filter(cluster=cluster, day__gte=first_stale, day__lt=end).delete()
             insert_rows(LedgerDay, ("cluster_id", *COLUMNS), ((cluster.pk, *page) for page in pages))
         ledger.revision += 1
         if progress:
@@ -110,7 +113,6 @@ def _take_in_corrections(cluster: Cluster, now: int) -> Ledger:
             for ids in batches(corrections):
                 Correction.objects.filter(pk__in=ids).delete()
             ledger.refresh_from_db()
-            LedgerDay.objects.filter(cluster=cluster, day__lt=ledger.first_day).delete()
     return ledger if taken else _take_in_corrections(cluster, now)
 
 

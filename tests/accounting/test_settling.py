@@ -9,6 +9,7 @@ from accounting.models import Correction, Ledger, LedgerDay, Run
 from accounting.services.ledger import rebuild, settle, verify
 from accounting.services.record import save_runs, set_capacity
 from accounting.tasks import keep_house
+from accounting.usage import usage_between
 from common import clock
 from common.clock import DAY, HOUR
 from tests.accounting.builders import ANA, BEN, MIDNIGHT, lab, node_id, ran, usage_of
@@ -134,7 +135,8 @@ def test_a_reader_never_mixes_pages_from_before_and_after_a_rewrite(monkeypatch)
         return read_totals(*args)
 
     monkeypatch.setattr(ledger, "read_totals", rewrite_a_week_then_read)
-    assert usage_of(cluster, ANA, MIDNIGHT + 2 * DAY, NOW).delivered == NOW - MIDNIGHT - 2 * DAY
+    usage = usage_between(cluster, MIDNIGHT + 2 * DAY, NOW, {node_id(ANA)})
+    assert (usage[node_id(ANA)].delivered, ledger.read_totals) == (NOW - MIDNIGHT - 2 * DAY, read_totals)
 
 
 @pytest.mark.django_db(transaction=True)

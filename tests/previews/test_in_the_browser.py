@@ -11,7 +11,7 @@ from tests.support.lab import make_user
 @pytest.mark.browser
 def test_a_manager_watches_a_replay_of_the_shares_that_they_typed(browser, contended, monkeypatch):
     monkeypatch.setattr(services, "run_later", lambda task, replay_id: None)  # the test is the worker
-    page = browser.open(reverse("shares", args=["h100", node_id("lab")]), make_user("mona"))
+    page = browser.open(reverse("budget-shares", args=["h100", node_id("lab")]), make_user("mona"))
     page.get_by_label("Share of red").fill("75")
     page.get_by_label("Share of blue").fill("25")
     page.get_by_role("button", name="Preview").click()
