@@ -41,7 +41,9 @@ def test_balance_shows_each_account_and_says_when_one_is_over_its_allocation(fai
         "h100 language/pretraining/ana 604.8 800.0 -195.2 0.0",
     ]
     assert "is over its allocation" in done.out
-    assert fairhours("balance", "--json").json["allocations"][0]["allocated"] == pytest.approx(604.8, abs=0.01)
+    assert fairhours("balance", "--json").json["allocations"][0]["allocated"] == pytest.approx(
+        604.8, abs=0.01
+    )
 
 
 def test_queue_shows_protection_for_what_runs_and_a_reason_for_what_waits(fairhours):

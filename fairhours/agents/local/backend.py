@@ -65,9 +65,9 @@ class LocalBackend(Backend):
     ) -> None:
         self._client, self._cluster, self._host = client, cluster, host
         self._gpus, self._settings = gpus, settings
-        self._claims = Claims(Path(settings.claims_folder or default_folder(cluster, "claims")), host)
-        self._parts = Parts(state.folder)
-        self._standby = Standby(client, cluster, state, self._claims)
+        claims = Claims(Path(settings.claims_folder or default_folder(cluster, "claims")), host)
+        self._parts = Parts(state.folder, claims)
+        self._standby = Standby(client, cluster, state, claims)
         hook = settings.repair_hook
         self._repair = Repair(state.folder / "repair", hook, host) if hook else None
         self._reading = Reading()
@@ -101,8 +101,6 @@ class LocalBackend(Backend):
         if self._parts_of_attempt(decision.workload, spec):
             return
         devices = self._free_devices(decision.hosts[self._host])
-        if not self._claims.take(attempt_name(decision.workload, spec), alone=alone):
-            raise BackendError("Another host has started it already.")
         self._launch(decision.workload, spec, decision.hosts, devices)
 
     @surviving_disk_errors
@@ -182,7 +180,7 @@ class LocalBackend(Backend):
         # A run is known by its start, so no two may begin in one second.
         started = max([int(time.time()), *(p.assignment.started + 1 for p in self._parts.history(workload))])
         assignment = Assignment(workload, spec, layout, self._host, devices, started, resized)
-        folder = self._parts.new_folder(assignment)
+        folder = self._parts.prepare(assignment)
         try:
             folder.start_keeper(workload_launch(assignment, self._settings))
         except BackendError as refusal:
@@ -190,7 +188,7 @@ class LocalBackend(Backend):
             folder.write("progress", {"refusal": str(refusal)})
             folder.end_unstarted(str(refusal), CANNOT_START)
         except OSError:
-            folder.remove()
+            self._parts.abandon(folder)
             raise
         self._parts.open.append(Part(folder))
 
@@ -217,7 +215,6 @@ class LocalBackend(Backend):
         if time.monotonic() >= self._tidy_at:
             self._tidy_at = time.monotonic() + HOUR
             self._parts.forget_old()
-            self._claims.forget_old()
 
 
 def _stop(decision: Decision, outcome: Outcome) -> Stop:

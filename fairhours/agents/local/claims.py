@@ -1,8 +1,8 @@
-"""Settles who starts a workload when the service cannot.
+"""Settles which hosts start a workload, so that it never runs twice.
 
-A host that has lost the service cannot tell whether the others have too. So every start first claims
-its attempt in a folder that all hosts share: either for the service, which may give a gang to several
-hosts, or for one host acting alone. A claim is a symbolic link, which is made atomically, on NFS too.
+A host that has lost the service cannot tell whether the others have too, and the service cannot tell
+whether a silent host has carried out a start. So every start first claims its attempt in a folder that
+all hosts share. A claim is a symbolic link that names hosts: one is made atomically, on NFS too.
 """
 
 import time
@@ -12,9 +12,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from common.clock import DAY
+from fairhours.agents.backend import BackendError
 from fairhours.agents.local.protection import make_private_folder
 
-BY_SERVICE = "service"
 KEEP_SECONDS = 90 * DAY
 
 
@@ -23,15 +23,21 @@ class Claims:
         self.folder = folder
         self._attempts = make_private_folder(folder / "attempts")
         self._hosts = make_private_folder(folder / "hosts")
-        self._by_this_host = f"host {host}"
         (self._hosts / quote(host, safe="")).touch()
 
-    def take(self, attempt: str, *, alone: bool) -> bool:
-        claimant = self._by_this_host if alone else BY_SERVICE
+    def take(self, attempt: str, hosts: Iterable[str]) -> None:
+        """Each host of a gang takes the same claim. Raises BackendError if other hosts have it."""
+        ours = " ".join(sorted(quote(host, safe="") for host in hosts))
         with suppress(FileExistsError):
-            (self._attempts / attempt).symlink_to(claimant)
-        # A claim of this host's own stands in nobody's way here: the host knows what it has run.
-        return str((self._attempts / attempt).readlink()) in (claimant, self._by_this_host)
+            (self._attempts / attempt).symlink_to(ours)
+        if (holders := str((self._attempts / attempt).readlink())) != ours:
+            raise BackendError(f"It has been started already, on {holders}.")
+
+    def give_back(self, attempt: str, hosts: Iterable[str]) -> None:
+        """For a start that never came about."""
+        with suppress(BackendError, FileNotFoundError):
+            self.take(attempt, hosts)
+            (self._attempts / attempt).unlink()
 
     def is_taken(self, attempt: str) -> bool:
         return (self._attempts / attempt).is_symlink()

@@ -23,6 +23,7 @@ from fairhours.agents.local.folder import Exit, Launch, RunFolder
 
 PR_SET_CHILD_SUBREAPER = 36
 POLL_SECONDS = 0.1
+PIPE_BYTES = 2**20  # the most that a pipe holds, so one read empties it
 LEFTOVER_SECONDS = 5  # for what a command leaves behind, and for a run whose host is shutting down
 SAVE_SHARE = 0.9  # of the grace period; the rest is for SIGTERM
 CANNOT_START = 126
@@ -60,8 +61,7 @@ class Keeper:
         else:
             self._wait(lambda: self._alone, time.time() + 0.5)  # a `tee` may still be writing
             self._end_all(time.time() + LEFTOVER_SECONDS)
-        while self._copy_output(0):
-            pass
+        self._copy_output(0)
         status = self._statuses.get("command", CANNOT_START)
         cut_short = self._shutting_down and not stop
         return Exit(ended=int(time.time()), status=None if cut_short else status, stopped=bool(stop))
@@ -144,11 +144,10 @@ class Keeper:
             with suppress(OSError):
                 self._folder.beat()
 
-    def _copy_output(self, timeout: float) -> bool:
+    def _copy_output(self, timeout: float) -> None:
         ready, _, _ = select.select([self._pipe], [], [], timeout)
         if ready:
-            self._folder.output.append(os.read(self._pipe, 2**16))
-        return bool(ready)
+            self._folder.output.append(os.read(self._pipe, PIPE_BYTES))
 
     def _reap(self) -> None:
         try:

@@ -8,7 +8,8 @@ from urllib.parse import quote
 
 from common.clock import WEEK
 from fairhours.agents import wire
-from fairhours.agents.backend import Outcome, Run, Workload, WorkloadState
+from fairhours.agents.backend import BackendError, Outcome, Run, Workload, WorkloadState
+from fairhours.agents.local.claims import Claims
 from fairhours.agents.local.folder import Exit, RunFolder
 from fairhours.agents.local.gpus import Reading
 from fairhours.agents.local.protection import make_private_folder
@@ -135,12 +136,13 @@ class Part:
 class Parts:
     """Those in `runs/` are live, or the service has yet to hear all of them. Then they go to `ended/`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, claims: Claims) -> None:
+        self._claims = claims
         self._runs, self._ended = make_private_folder(folder / "runs"), make_private_folder(folder / "ended")
         self.open: list[Part] = []
         for run_folder in map(RunFolder, list(self._runs.iterdir())):
             if run_folder.never_began():
-                run_folder.remove()  # its decision is still listed, and will start it
+                self.abandon(run_folder)  # its decision is still listed, and will start it
             else:
                 self.open.append(Part(run_folder))
         self.open.sort(key=lambda part: part.assignment.started)
@@ -154,11 +156,24 @@ class Parts:
         parts = closed + [part for part in self.open if part.assignment.workload == workload]
         return sorted(parts, key=lambda part: part.assignment.started)
 
-    def new_folder(self, assignment: Assignment) -> RunFolder:
+    def prepare(self, assignment: Assignment) -> RunFolder:
+        """Raises BackendError if other hosts have claimed it."""
         folder = RunFolder(self._runs / f"{assignment.attempt}@{assignment.started}")
         folder.path.mkdir()
         folder.write("assignment", asdict(assignment))
+        if not assignment.resized:
+            # Only now, so that a crash cannot leave a claim that no folder knows of.
+            try:
+                self._claims.take(assignment.attempt, assignment.layout)
+            except (BackendError, OSError):
+                folder.remove()
+                raise
         return folder
+
+    def abandon(self, folder: RunFolder) -> None:
+        if (written := folder.read("assignment")) and not (assignment := Assignment(**written)).resized:
+            self._claims.give_back(assignment.attempt, assignment.layout)
+        folder.remove()
 
     def close(self, part: Part) -> None:
         part.folder.path.rename(self._ended / part.folder.path.name)
@@ -168,3 +183,4 @@ class Parts:
         for path in self._ended.iterdir():
             if path.stat().st_mtime < time.time() - KEEP_SECONDS:
                 RunFolder(path).remove()
+        self._claims.forget_old()

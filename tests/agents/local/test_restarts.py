@@ -1,9 +1,12 @@
 import time
+from unittest.mock import patch
 
 import psutil
+import pytest
 import time_machine
 
 from common.clock import DAY, HOUR
+from fairhours.agents.local.folder import RunFolder
 from tests.agents.local.machine import UNTIL_DONE, keepers, kill_keepers
 from tests.support.service import wait_until
 
@@ -87,10 +90,13 @@ def test_a_command_that_outlives_its_keeper_is_killed_before_it_is_requeued(mach
     assert not command.is_running() or command.status() == psutil.STATUS_ZOMBIE
 
 
-def test_a_start_that_the_agent_died_in_the_middle_of_is_made_again(machine):
-    (machine.folder / "runs" / "w1@1767225600@0@1767225601").mkdir()
-    machine.restart()
-    assert machine.run("true").state == "finished"
+@pytest.mark.parametrize("next_host", ["n1", "n2"])
+def test_a_start_that_the_agent_died_in_the_middle_of_can_be_made_again(make_machine, next_host):
+    machines = {name: make_machine(name) for name in ("n1", "n2")}
+    with patch.object(RunFolder, "start_keeper", side_effect=SystemExit), pytest.raises(SystemExit):
+        machines["n1"].start("true")
+    machines["n1"].restart()
+    assert machines[next_host].run("true").state == "finished"
 
 
 def test_an_ended_run_is_kept_until_the_service_has_its_output_and_then_for_a_week(machine):

@@ -31,9 +31,9 @@ def test_what_one_host_started_alone_no_other_starts_even_at_the_services_word(m
     assert waiting(first) == waiting(second) == ["w1"]
     first.decide("start", "w1", code="service_away")
     assert waiting(second) == []
-    with pytest.raises(BackendError, match="Another host"):
+    with pytest.raises(BackendError, match="started already, on n1"):
         second.decide("start", "w1", code="service_away")
-    with pytest.raises(BackendError, match="Another host"):
+    with pytest.raises(BackendError, match="started already, on n1"):
         second.start(UNTIL_DONE)
     second.start(UNTIL_DONE, restarts=1)
     assert second.workload().state == "running"
@@ -43,6 +43,14 @@ def test_a_host_that_is_cut_off_does_not_start_what_the_service_gave_to_another(
     cut_off, connected = knows_the_queue(make_machine("n1")), make_machine("n2")
     connected.start(UNTIL_DONE)
     assert waiting(cut_off) == []
+
+
+def test_a_start_that_a_silent_host_carried_out_is_not_repeated_on_another(make_machine):
+    make_machine("n1").start(UNTIL_DONE)
+    other = make_machine("n2")
+    with pytest.raises(BackendError, match="started already, on n1"):
+        other.start(UNTIL_DONE)
+    assert other.workload() is None
 
 
 def test_without_a_shared_folder_a_host_starts_only_what_no_other_could(make_machine, tmp_path, caplog):
