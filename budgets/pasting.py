@@ -9,6 +9,8 @@ from common.numbers import read_number
 LONGEST_LINE = 10_000
 
 _BULLET = re.compile(r"^[-*•]\s+")
+# The header that comes along when two columns are copied from a spreadsheet.
+_HEADER = re.compile(r"(user ?name|user|name|person)s?[\s,;]+(shares?|percent|%)( ?\(%\))?", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[,;\t]")
 _NAME_AND_REST = re.compile(r"([^\s,;]+)[\s,;]+(.*)")
 
@@ -20,6 +22,8 @@ def read_people(text: str) -> list[tuple[str, Fraction | None]]:
         line = _BULLET.sub("", written.replace("\ufeff", "").strip()).strip(",; \t")
         if len(line) > LONGEST_LINE:
             raise Refused(f"Line {number} is too long.", field="people")
+        if not people and _HEADER.fullmatch(line):
+            continue
         if (parts := _NAME_AND_REST.fullmatch(line)) and (share := _share(parts[2])) is not None:
             if not 0 <= share <= 100:
                 raise Refused(f"Line {number}: a share must be from 0 to 100%.", field="people")

@@ -54,9 +54,10 @@ class Timeline:
         moves = Move.objects.filter(cluster_id=cluster_id).order_by("-at", "-id")
         self._moves = list(moves.values_list("at", "node_id", "former_parent_id"))
         self.caps = dict(Cap.objects.filter(cluster_id=cluster_id).values_list("node_id", "max_gpus"))
+        loans = Loan.objects.filter(cluster_id=cluster_id)
+        terms = loans.values_list("lender_id", "borrower_id", "percent", "starts", "ends")
         self._loans = [
-            LoanTerms(loan.lender_id, loan.borrower_id, loan.share, loan.starts, loan.ends)
-            for loan in Loan.objects.filter(cluster_id=cluster_id).defer("reason")
+            LoanTerms(lender, borrower, Fraction(text), *when) for lender, borrower, text, *when in terms
         ]
         self._index()
 
@@ -77,6 +78,10 @@ class Timeline:
         """`start`, and each later moment before `end` at which the budget changes."""
         later = self._moments[bisect_right(self._moments, max(start, 0)) :]
         return [start, *(moment for moment in later if end is None or moment < end)]
+
+    def share_moments(self, start: int) -> list[int]:
+        """`start`, and each later moment from which a share is set."""
+        return sorted({start, *(since for since, _, _ in self._shares if since > start)})
 
     def shares_at(self, moment: int) -> Shares:
         """As written: without loans, None for a blank one, and nothing for a node that never had one."""

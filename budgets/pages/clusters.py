@@ -63,7 +63,7 @@ class SettingsForm(forms.Form):
     )
     grace_seconds = DurationField(label="Grace period", help_text="For a preempted run to save its state.")
     interactive_grace_seconds = DurationField(
-        label="Interactive grace period", help_text="The same, for sessions."
+        label="Interactive grace period", help_text="The same, if interactive."
     )
     starvation_seconds = DurationField(
         label="Starvation after", help_text="A wait within budget that is too long."

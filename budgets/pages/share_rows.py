@@ -87,6 +87,6 @@ class ShareRows:
 
 def _read_seen(text: str) -> dict[str, str]:
     try:
-        return {name: str(value) for name, value in json.loads(text).items()}
+        return {name: str(value) for name, value in json.loads(text).items() if str(value).isascii()}
     except (ValueError, AttributeError, RecursionError):
         return {}

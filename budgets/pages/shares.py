@@ -14,8 +14,10 @@ from budgets.services import shares
 from budgets.timeline import Shares
 from budgets.words import some_of
 from common import formatting
+from common.clock import HOUR
 from common.errors import Stale
 from common.forms import LocalMomentField, refusals_on
+from common.tables.downloads import csv_download
 
 EFFECT_ROWS = 100
 
@@ -81,7 +83,7 @@ def edit_shares(request: HttpRequest, cluster: str, node: int | None = None) -> 
                     return edit_shares(request, cluster, node)
                 return scope.done(f"Scheduled for {formatting.when(at)}." if at else "Saved the shares.")
     has_loans = any(child.borrowed for child in children)
-    return scope.render("shares", form=form, table=table, preview=preview, has_loans=has_loans)
+    return _reply(scope, "shares", preview, form=form, table=table, has_loans=has_loans)
 
 
 def copy_shares(request: HttpRequest, cluster: str, node: int | None = None) -> HttpResponse:
@@ -101,7 +103,7 @@ def copy_shares(request: HttpRequest, cluster: str, node: int | None = None) -> 
             else:
                 shares.copy_shares(scope.cluster, parent_id=node, actor=scope.user, **form.cleaned_data)
                 return scope.done(f"Copied the shares from {source}.")
-    return scope.render("copy", form=form, preview=preview, has_others=others.exists())
+    return _reply(scope, "copy", preview, form=form, has_others=others.exists())
 
 
 def _preview(scope: Scope, proposed: Shares, at: int | None) -> dict[str, Any]:
@@ -111,7 +113,17 @@ def _preview(scope: Scope, proposed: Shares, at: int | None) -> dict[str, Any]:
     shown_ids = {effect.node.id for effect in shown}
     return {
         "effects": [effect for effect in effects if effect.node.id in shown_ids],
+        "all": effects,
         "more": len(effects) - len(shown),
         "proposal": write_proposal(proposed),
         "at": at,
     }
+
+
+def _reply(scope: Scope, template: str, preview: dict[str, Any] | None, **context: Any) -> HttpResponse:
+    if not preview or scope.request.POST["preview"] != "csv":
+        return scope.render(template, preview=preview, **context)
+    rows = (
+        [each.node.path, round(each.before / HOUR, 2), round(each.after / HOUR, 2)] for each in preview["all"]
+    )
+    return csv_download(f"{scope.path}-preview", ["path", "gpu_hours_before", "gpu_hours_after"], rows)

@@ -47,7 +47,7 @@ def _path(places: Mapping[int, Place], node_id: int) -> str:
 def check_shares(cluster: Cluster, timeline: Timeline, now: int) -> None:
     """Siblings add up to 100% at most, now and after each scheduled change. Loans can't break that."""
     accounts = Accounts.load()
-    for moment in timeline.moments(now):
+    for moment in timeline.share_moments(now):
         totals: dict[int | None, Fraction] = defaultdict(Fraction)
         for node_id, share in timeline.shares_at(moment).items():
             if share:

@@ -131,7 +131,7 @@ def _keep_hours(edit: Edit, cluster_id: int, node_id: int, parent_id: int | None
     held = budget[node_id].own_cluster_share
     parent_holds = budget[parent_id].own_cluster_share if parent_id else 1
     siblings = [sibling.id for sibling in budget.live_children(parent_id)]
-    moments = timeline.moments(edit.now)
+    moments = timeline.share_moments(edit.now)
     room = WHOLE - max(sum(timeline.share_at(moment, each) or 0 for each in siblings) for moment in moments)
     # Blank shares have no claim to a figure, but must not be left with nothing.
     room /= 1 + sum(budget[each].blank for each in siblings)

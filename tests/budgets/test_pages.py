@@ -92,6 +92,8 @@ def test_every_table_downloads_as_csv():
     def column(url, name):
         return [row[name] for row in csv.DictReader(admin.get(url).content.decode("utf-8-sig").splitlines())]
 
+    preview = share_form(admin, PRETRAINING, ben="2") | {"preview": "csv"}
+    assert f"{BEN},75.6,151.2" in admin.post(page_of_node(PRETRAINING, "shares/"), preview).text
     assert column(page_of_node("vision", "?csv"), "path") == ["vision/video", "vision/video/dev"]
     assert column("/clusters/h100/budget/plans/?csv=loans", "borrower") == [ANA]
     assert column("/clusters/h100/budget/plans/?csv=scheduled", "by") == ["pat"]

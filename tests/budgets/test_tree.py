@@ -66,6 +66,7 @@ def test_loans_keep_every_family_within_bounds_and_account_for_the_whole_differe
         ("ana\r\n\r\n ben \n", {"ana": None, "ben": None}),
         ("\ufeffana, ben;cleo\tdev,", dict.fromkeys(["ana", "ben", "cleo", "dev"])),
         ("ana 12,5\nben\t12.5 %\ncleo;20\n- dev, 7,5%", {"ana": 12.5, "ben": 12.5, "cleo": 20, "dev": 7.5}),
+        ("Name\tShare (%)\nana\t5", {"ana": 5}),
         ("user001\n1001", {"user001": None, "1001": None}),
     ],
 )
