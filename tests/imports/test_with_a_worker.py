@@ -18,7 +18,8 @@ def test_a_celery_worker_previews_applies_and_undoes_a_long_file(tmp_path):
         service.spawn("worker", "--only", "tasks", "--concurrency", "1")
         service.add_cluster("h100", LAB, mode="observe")
         api = service.admin
-        url = f"clusters/h100/imports/{api.post('clusters/h100/imports/', files={'file': content}).json()['id']}/"
+        uploaded = api.post("clusters/h100/imports/", files={"file": content})
+        url = f"clusters/h100/imports/{uploaded.json()['id']}/"
 
         def delivered_once(state):
             wait_until(lambda: api.get(url).json()["state"] == state, f"the import is {state}")

@@ -29,7 +29,7 @@ def test_an_exported_tree_comes_back_from_every_listing_and_jobs_from_sacct(slur
         assert Read(output_of(command)).shares == SHARES
     wait_until(lambda: Read(output_of(SSHARE_COMMAND)).shares == SHARES, "the controller knows the tree")
 
-    asks = ("--partition=other", "--account=fold", "--comment=min_runtime=2h|x")
+    asks = ("--partition=other", "--account=fold")
     running = slurm.sbatch("nobody", *asks, "--nodes=4", "--gres=gpu:8")
     wait_until(lambda: slurm.job(running, "State") == "RUNNING", "the job runs")
     array = slurm.sbatch("nobody", *asks, "--gres=gpu:2", "--array=0-4%2")
@@ -40,5 +40,5 @@ def test_an_exported_tree_comes_back_from_every_listing_and_jobs_from_sacct(slur
         return len(stints) == 6 and stints
 
     stints = {stint.workload: stint for stint in wait_until(all_stints, "sacct lists every job")}
-    assert (stints[running].gpus, stints[running].min_runtime, stints[running].account) == (32, 7200, "fold")
+    assert (stints[running].gpus, stints[running].account, stints[running].outcome) == (32, "fold", "running")
     assert (stints[f"{array}_4"].gpus, stints[f"{array}_4"].started) == (2, None)
