@@ -23,7 +23,7 @@ class OptionsForm(forms.Form):
         label="Time zone",
         choices=_zones,
         required=False,
-        help_text="Of the host on which sacct ran. The command given here prints times that need none.",
+        help_text="Of the host on which sacct ran. The command on the Import page prints times that need none.",
     )
     columns = forms.CharField(
         required=False,
@@ -43,7 +43,7 @@ class UploadForm(OptionsForm):
         max_length=63,
         help_text="It starts in observe mode, so nothing is enforced.",
     )
-    file = forms.FileField(help_text="What kind it is, Fairhours tells from its content. It may be gzipped.")
+    file = forms.FileField(help_text="Its kind is told from its content. It may be gzipped.")
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)

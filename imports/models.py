@@ -45,7 +45,7 @@ class Import(Watched):
 
     state = models.CharField(max_length=16, choices=State, default=State.READING)
     filename = models.CharField(max_length=255)
-    size = models.BigIntegerField()
+    size = models.BigIntegerField()  # in bytes, unpacked
     format = models.CharField(max_length=32)
     options = models.JSONField(default=dict)
     findings = models.JSONField(default=dict)  # what the preview found, and then what was applied

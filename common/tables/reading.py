@@ -86,7 +86,7 @@ def read_table(source: Source, layout: Layout) -> Table:
 def known_columns(source: Source, *layouts: Layout) -> list[set[str]]:
     """What the likeliest header has of each layout, to tell one kind of table from another."""
     if source.is_workbook:
-        rows = [cells for sheet in read_sheets(source).values() for _, cells in sheet[:HEADER_WITHIN]]
+        rows = [cells for sheet in read_sheets(source, HEADER_WITHIN).values() for _, cells in sheet]
     else:
         rows = [cells for cells, _, _ in _split_each_way(source.first_lines(HEADER_WITHIN))]
     return [max(map(layout.columns_in, rows), key=len, default=set()) for layout in layouts]

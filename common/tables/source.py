@@ -69,11 +69,11 @@ class Source:
             limits.check_size(self.size)
             if self._magic.startswith(GZIP) and self.size >= 18:
                 file.seek(-4, io.SEEK_END)
-                self._claimed_size = int.from_bytes(file.read(4), "little")
+                self.unpacked_size = int.from_bytes(file.read(4), "little")  # as the file claims
             else:
-                self._claimed_size = self.size
-        if self._claimed_size <= self.size * 1032:  # beyond deflate's best ratio, the file is cut short
-            limits.check_unpacked(self._claimed_size)
+                self.unpacked_size = self.size
+        if self.unpacked_size <= self.size * 1032:  # beyond deflate's best ratio, the file is cut short
+            limits.check_unpacked(self.unpacked_size)
         if self._magic == OLD_OFFICE:
             raise Refused("This is an .xls file, or a workbook with a password. Save it as .xlsx or CSV.")
 

@@ -5,6 +5,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 from common.errors import Refused
@@ -18,7 +19,7 @@ _check_unpacked = TREE_LIMITS.check_unpacked
 Records = list[tuple[int, list[str]]]
 
 
-def read_sheets(source: Source) -> dict[str, Records]:
+def read_sheets(source: Source, most: int | None = None) -> dict[str, Records]:
     """The rows of each visible sheet that are not empty, with their numbers."""
     import openpyxl  # slow to import, and most files are text
 
@@ -29,7 +30,7 @@ def read_sheets(source: Source) -> dict[str, Records]:
             values = openpyxl.load_workbook(file, read_only=True, data_only=True)
             formulas = openpyxl.load_workbook(file, read_only=True)
             return {
-                sheet.title: list(_records(sheet, formulas[sheet.title], source))
+                sheet.title: list(islice(_records(sheet, formulas[sheet.title], source), most))
                 for sheet in values.worksheets
                 if sheet.sheet_state == "visible"
             }

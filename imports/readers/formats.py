@@ -24,14 +24,14 @@ class Format:
     read_tree: Callable[[Source], BudgetFile] | None = None  # for other programs' trees
 
 
-TABLE = Format("csv", "a tree as CSV or TSV")
+TABLE = Format("csv", "a tree in a CSV or TSV file")
 EXCEL = Format("excel", "a tree in an Excel workbook")
 DUMP = Format("sacctmgr-dump", "a tree from sacctmgr dump", read_tree=sacctmgr_dump.read_dump)
 ASSOC = Format("sacctmgr-assoc", "a tree from sacctmgr show assoc", read_tree=slurm_listings.read_assoc)
 SSHARE = Format("sshare", "a tree from sshare", read_tree=slurm_listings.read_sshare)
 KUEUE = Format("kueue", "a tree from Kueue", read_tree=kueue.read_kueue)
 SACCT = Format("sacct", "history from sacct", SACCT_LIMITS, is_history=True)
-TRACE = Format("trace", "history as a trace", TRACE_LIMITS, is_history=True)
+TRACE = Format("trace", "history in a trace", TRACE_LIMITS, is_history=True)
 FORMATS = {each.name: each for each in (TABLE, EXCEL, DUMP, ASSOC, SSHARE, KUEUE, SACCT, TRACE)}
 
 _KUBERNETES = re.compile(r'[-\s{]*"?(apiVersion"?\s*:|kind"?\s*:\s*["\']?(ClusterQueue|Cohort|\w*List)\b)')

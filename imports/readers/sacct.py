@@ -29,9 +29,8 @@ UNKNOWN_REQUEST = "it never ran, and with no ReqTRES column the file doesn't say
 _USED = ("user", "account", "state", "submit", "eligible", "start", "end")
 _USED += ("reqtres", "alloctres", "nodelist", "comment", "cluster")
 _JOB_ID = re.compile(r"\d{1,20}(?:[_+]\d{1,10})?", re.ASCII)
-_WAITING_TASKS = re.compile(
-    r"(\d{1,20})_\[((?:\d{1,9}(?:-\d{1,9}(?::[1-9]\d{0,8})?)?,?)+?)(?:%\d+)?\]", re.ASCII
-)
+_TASKS = r"\d{1,9}(?:-\d{1,9}(?::[1-9]\d{0,8})?)?"
+_WAITING_TASKS = re.compile(rf"(\d{{1,20}})_\[({_TASKS}(?:,{_TASKS})*)(?:%\d+)?\]", re.ASCII)
 _OUTCOMES = {
     **dict.fromkeys(("COMPLETED", "TIMEOUT", "DEADLINE"), "finished"),
     **dict.fromkeys(("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"), "failed"),
@@ -65,7 +64,7 @@ def read_sacct(
     reader = _JobReader(shape or shape_without_header(source, columns), history, Clock(zone or UTC), now)
     history.notes += source.notes()
     history.fill(reader.stints(source))
-    reader.sum_up(zone)
+    reader.sum_up()
 
 
 def _check_columns(columns: list[str]) -> None:
@@ -117,15 +116,11 @@ class _JobReader:
         """`12_[5-99%8]` stands for 95 tasks. Each gets the id that it will have once it starts."""
         if keyword(values[0]) == self.id_column:
             raise _Skip("the header again")
-        array = (
-            _WAITING_TASKS.fullmatch(values[0])
-            if re.fullmatch(r"[^,]{1,40}(,[^,]{1,40})*", values[0])
-            else None
-        )
+        array = _WAITING_TASKS.fullmatch(values[0])
         if not array:
             raise _Unreadable("its JobID is cut short, or is not a job's id")
         stint = self._stint(line, *values)
-        for part in array[2].strip(",").split(","):
+        for part in array[2].split(","):
             first, last, step = (*map(int, re.split("[-:]", part)), 0, 0)[:3]
             tasks = range(first, max(first, last) + 1, step or 1)
             self.waiting_tasks += len(tasks)
@@ -229,7 +224,7 @@ class _JobReader:
             self.bad_contracts += 1
             return None
 
-    def sum_up(self, zone: tzinfo | None) -> None:
+    def sum_up(self) -> None:
         history, notes = self.history, self.history.notes
         misfits = history.skipped.by_reason.get(UNREADABLE, ())
         if not self.jobs:
@@ -248,8 +243,8 @@ class _JobReader:
                 "No job in the file has any GPU. Slurm may not be accounting for GPUs here: "
                 "AccountingStorageTRES in slurm.conf should include gres/gpu."
             )
-        if self.clock.used_zone and not zone:
-            notes.append("The file's times have no zone and none was stated, so they were read as UTC.")
+        if self.clock.used_zone:
+            notes.append(f"The file's times have no zone, and were read as {self.clock.zone} time.")
         if self.an_hour_off:
             notes.append(
                 f"Check the time zone. Jobs whose Elapsed is an hour off their times: {self.an_hour_off:,}."

@@ -47,7 +47,7 @@ def read_file(
 ) -> Iterator[Reading]:
     source, file_format = open_file(content, options, progress)
     if not file_format.is_history:
-        yield Reading(file_format, source.size, read_tree(source, file_format, cluster))
+        yield Reading(file_format, source.unpacked_size, read_tree(source, file_format, cluster))
         return
     with History(is_trace=file_format is not SACCT) as history:
         if file_format is SACCT:
@@ -56,4 +56,4 @@ def read_file(
             origins = [change.details["origin"] for change in standing_imports(cluster)] if cluster else []
             earlier = next(filter(None, reversed(origins)), None)
             read_trace_history(source, history, start=options.start, earlier_start=earlier, now=clock.now())
-        yield Reading(file_format, source.size, history)
+        yield Reading(file_format, source.unpacked_size, history)

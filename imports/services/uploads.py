@@ -39,7 +39,7 @@ def upload(cluster: Cluster, file: UploadedFile, options: Options, *, actor: Use
     SACCT_LIMITS.check_size(file.size or 0)
     with _on_disk(file.chunks(PART_BYTES)) as path:
         source, file_format = open_file(path, options)
-        entry = new_import(cluster, file.name or "", source.size, file_format.name, options, actor)
+        entry = new_import(cluster, file.name or "", source.unpacked_size, file_format.name, options, actor)
         with source.open() as content:
             while part := content.read(PART_BYTES):
                 UploadPart.objects.create(upload=entry, compressed=zlib.compress(part, 1))
@@ -144,7 +144,7 @@ def carry_out(entry: Import, reason: str, actor: User | None) -> None:
                 _read(entry, reason, progress)
     except Exception as error:
         told = error.message if isinstance(error, Refused) else UNEXPECTED
-        Import.objects.filter(pk=entry.pk).update(
+        Import.objects.filter(pk=entry.pk, state=step).update(
             state=_BEFORE[State(step)], error=told, heard_at=clock.now()
         )
         raise

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
+from urllib.parse import urlencode
 
 from django.contrib import messages
 from django.contrib.auth.models import User
@@ -31,6 +32,7 @@ from imports.readers.sacct import SACCT_COMMAND
 from imports.readers.slurm_listings import ASSOC_COMMAND, SSHARE_COMMAND
 from imports.services import uploads
 from imports.services.options import Options
+from imports.services.replays import USUAL_DAYS
 
 LINES_SHOWN = 30
 
@@ -89,7 +91,8 @@ def preview(request: HttpRequest, entry: Import, actor: User) -> HttpResponse:
     form = ApplyForm(request.POST if request.method == "POST" else None, findings=entry.findings)
     if form.is_valid():
         return _step(request, entry, lambda: uploads.apply(entry, actor=actor, **form.cleaned_data))
-    return _show(request, entry, form, OptionsForm(initial=entry.options))
+    options = entry.options | {"timezone": entry.options["timezone"] or "UTC"}
+    return _show(request, entry, form, OptionsForm(initial=options))
 
 
 @require_POST
@@ -160,5 +163,8 @@ def _show(
         differences = [{"what": what, **node} for what in kinds for node in findings[what]]
         context["differences"] = page_of(request, differences, 250)
     elif findings.get("from"):
-        context["period"] = [clock.from_rfc3339(findings[end]) for end in ("from", "to")]
+        first, last = context["period"] = [clock.from_rfc3339(findings[end]) for end in ("from", "to")]
+        # A few long jobs reach far back, into a time of which the file has nothing else.
+        since = max(first, last - USUAL_DAYS * clock.DAY)
+        context["last_month"] = urlencode({"from": clock.to_rfc3339(since), "to": findings["to"]})
     return render(request, "imports/preview.html", context)

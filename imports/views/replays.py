@@ -82,7 +82,7 @@ def _chart(teams: list[dict[str, Any]]) -> dict[str, Any] | None:
             "marker": {"color": colour(tone)},
             "hovertemplate": "%{y}: %{x:.1%}<extra>%{fullData.name}</extra>",
         }
-        for side, name, tone in zip(SIDES, ("What happened", "Simulated"), ("neutral", "accent"), strict=True)
+        for side, name, tone in zip(SIDES, ("What happened", "Simulated"), ("faint", "accent"), strict=True)
     ]
     layout = {
         "barmode": "group",
