@@ -43,10 +43,10 @@ class Usage(NamedTuple):
         )
 
     def plus(self, other: Iterable[int]) -> "Usage":
-        return self._make(map(add, self, other))
+        return Usage._make(map(add, self, other))
 
     def minus(self, other: Iterable[int]) -> "Usage":
-        return self._make(map(sub, self, other))
+        return Usage._make(map(sub, self, other))
 
     @property
     def remaining(self) -> int:

@@ -22,7 +22,7 @@ class QueryMomentField(MomentField):
 class HoursField(serializers.FloatField):
     """GPU-seconds, given as GPU-hours."""
 
-    def to_representation(self, value: Any) -> float:
+    def to_representation(self, value: int) -> Any:
         return to_hours(value)
 
 

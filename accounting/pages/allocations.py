@@ -11,6 +11,7 @@ from budgets.models import Cluster
 from budgets.rights import Rights
 from common import clock
 from common.tables.downloads import csv_download
+from common.tables.writing import Rows
 from common.views import person
 
 
@@ -18,7 +19,9 @@ from common.views import person
 def my_allocations(request: HttpRequest) -> HttpResponse:
     allocations = allocations_of(person(request).username, clock.now())
     if "download" in request.GET:
-        rows = ([each.cluster.name, each.node.path, *in_hours(each.usage).values()] for each in allocations)
+        rows: Rows = (
+            [each.cluster.name, each.node.path, *in_hours(each.usage).values()] for each in allocations
+        )
         return csv_download("my-allocations", ["cluster", "path", *FIGURES], rows)
     rights = Rights(person(request))
     context = {

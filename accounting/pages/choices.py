@@ -38,6 +38,7 @@ class Choice:
         self.cluster = cluster_named(cluster)
         self.lengths = {str(length // clock.HOUR): length for length in USUAL_LENGTHS}
         self.kept: dict[str, str] = {}  # what every link hands on
+        self.form = PeriodForm(request.GET)
         self.period = self._read_period()
         if not self.form.errors:
             self.form = PeriodForm(initial={"from": self.period.start, "to": self.period.end})
@@ -48,10 +49,9 @@ class Choice:
 
     def _read_period(self) -> Period:
         query = self.request.GET
-        self.form = PeriodForm(query)
-        if self.form.is_valid() and any(ends := [self.form.cleaned_data[name] for name in ("from", "to")]):
+        if self.form.is_valid() and (query.get("from") or query.get("to")):
             with refusals_on(self.form):
-                period = period_of(self.cluster, *ends)
+                period = period_of(self.cluster, self.form.cleaned_data["from"], self.form.cleaned_data["to"])
                 self.kept = {name: query[name] for name in ("from", "to") if query.get(name)}
                 return period
         if length := self.lengths.get(query.get("hours", "")):
@@ -85,8 +85,8 @@ class Choice:
 
     @property
     def usual_periods(self) -> list[Link]:
-        window = self.cluster.window_seconds
-        queries = {length: {"hours": hours} for hours, length in self.lengths.items()} | {window: {}}
+        queries = {length: {"hours": hours} for hours, length in self.lengths.items()}
+        queries[self.cluster.window_seconds] = {}
         show = {"show": self.request.GET["show"]} if "show" in self.request.GET else {}
         return [
             Link(formatting.duration(length), f"?{urlencode(query | show)}", query == self.kept)

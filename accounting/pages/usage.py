@@ -18,6 +18,7 @@ from accounting.usage import usage_between
 from common import clock
 from common.paging import page_of
 from common.tables.downloads import csv_download
+from common.tables.writing import Rows
 
 TABLE_ROWS = 25
 SHORT_LIST = 6
@@ -76,14 +77,14 @@ def _noun_for(lines: list[Line]) -> str:
 def _download(table: str, report: Report, choice: Choice) -> HttpResponse:
     name = choice.file_name(table)
     if table == "over-time":
-        steps = (
+        steps: Rows = (
             [*map(clock.to_rfc3339, step.period), *in_hours(step.usage).values()] for step in report.steps
         )
         return csv_download(name, ["from", "to", *FIGURES], steps)
     if table == "unallocated":
-        amounts = [[line.node.path, to_hours(line.usage.unallocated)] for line in report.most_unallocated]
+        amounts = [(line.node.path, to_hours(line.usage.unallocated)) for line in report.most_unallocated]
         if report.on_unknown_accounts:
-            amounts.append(["(unknown accounts)", to_hours(report.on_unknown_accounts)])
+            amounts.append(("(unknown accounts)", to_hours(report.on_unknown_accounts)))
         return csv_download(name, ["path", "unallocated"], amounts)
     if table == "idle":
         return csv_download(

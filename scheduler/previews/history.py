@@ -41,6 +41,14 @@ class _Life:
     runs: list[_Run] = field(default_factory=list)
     demand: list[_Demand] = field(default_factory=list)
 
+    @property
+    def parts(self) -> list[_Run | _Demand]:
+        return [*self.demand, *self.runs]
+
+    @property
+    def joined(self) -> int:
+        return min(part.started for part in self.parts)
+
 
 def trace_from_history(cluster: Cluster, start: int, end: int) -> list[TraceWorkload]:
     """Every workload that ran or was in demand in [start, end), in order, with times counted from `start`.
@@ -60,8 +68,7 @@ def trace_from_history(cluster: Cluster, start: int, end: int) -> list[TraceWork
             workload.min_runtime = _min_runtime(life, cluster)
             if key in kept and (life.demand or life.runs[0].account_id):
                 _restore_contract(workload, kept[key], life, start)
-            joined = min(part.started for part in (*life.runs, *life.demand))
-            ordered.append(((workload.submitted, workload.started != 0, joined, key), workload))
+            ordered.append(((workload.submitted, workload.started != 0, life.joined, key), workload))
     return [workload for _, workload in sorted(ordered, key=lambda pair: pair[0])]
 
 
@@ -79,10 +86,9 @@ def _read_lives(cluster: Cluster, start: int, end: int) -> dict[str, _Life]:
 
 
 def _workload(key: str, life: _Life, budget: Budget, start: int, end: int) -> TraceWorkload:
-    parts: list[_Run | _Demand] = [*life.demand, *life.runs]
-    joined = max(start, min(part.started for part in parts))
-    left = max(part.until for part in parts)
-    node = budget.get(parts[0].account_id)
+    joined = max(start, life.joined)
+    left = max(part.until for part in life.parts)
+    node = budget.get(life.parts[0].account_id)
     workload = TraceWorkload(
         id=key,
         submitted=joined - start,
