@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, reverse
+from django.urls import reverse
 
 from budgets.models import Cluster
+from budgets.services.requests import waiting_for
 from common import clock
 from common.views import person
 from notifications.models import Notification
@@ -72,7 +73,7 @@ class Section:
 
 class LastReport(NamedTuple):
     cluster: str
-    at: int | None
+    age: int | None
     stale: bool
 
 
@@ -100,7 +101,11 @@ class Frame:
         if not self.cluster:
             return None
         at = self._reported_at[self.cluster]
-        return LastReport(self.cluster, at, ClusterStatus(reported_at=at).is_stale(self.now))
+        return LastReport(
+            self.cluster,
+            None if at is None else self.now - at,
+            ClusterStatus(reported_at=at).is_stale(self.now),
+        )
 
     @cached_property
     def sections(self) -> list[Section]:
@@ -133,7 +138,7 @@ class Frame:
         return [
             Link(
                 entry.label,
-                _reverse(entry.url_name, kwargs=kwargs),
+                reverse(entry.url_name, kwargs=kwargs),
                 entry == self._current,
                 entry.icon,
                 self._count(entry),
@@ -144,22 +149,17 @@ class Frame:
     def _count(self, entry: Entry) -> int:
         if entry.url_name == "notifications":
             return Notification.objects.of(person(self.request)).filter(read=False).count()
+        if entry.url_name == "requests":
+            return len(waiting_for(person(self.request)))
         return 0
 
     def _switcher(self, entries: list[Entry]) -> list[Link]:
         """The same part of the menu, on each cluster."""
         entry = self._current if self._current in entries else entries[0]
         return [
-            Link(name, _reverse(entry.url_name, kwargs={"cluster": name}), name == self.cluster)
+            Link(name, reverse(entry.url_name, kwargs={"cluster": name}), name == self.cluster)
             for name in self._reported_at
         ]
-
-
-def _reverse(name: str, kwargs: dict[str, str]) -> str:
-    try:
-        return reverse(name, kwargs=kwargs)
-    except NoReverseMatch:
-        return "/"
 
 
 def navigation(request: HttpRequest) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from budgets.models import Cluster
 from budgets.timeline import budget_at
 from common import clock
 from scheduler.models import ClusterStatus, Decision, Ordering, Workload, WorkloadState
+from scheduler.models.status import STALE_AFTER_SECONDS
 from scheduler.pages.reasons import Why, why
 from scheduler.reasons import wait_reasons, with_text
 from scheduler.services.terms import is_funded
@@ -87,6 +88,11 @@ class Board:
     @property
     def is_stale(self) -> bool:
         return self.status.is_stale(self.now)
+
+    @property
+    def ticks_have_stopped(self) -> bool:
+        ticked_at = self.status.ticked_at
+        return ticked_at is not None and self.now - ticked_at > STALE_AFTER_SECONDS
 
     @cached_property
     def ordering(self) -> Ordering:

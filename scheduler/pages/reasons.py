@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from scheduler.engine import Code
+
 MOMENT_LABELS = {
     "start_by": "Starts by",
     "protected_until": "Protected until",
@@ -40,4 +42,6 @@ def why(reason: dict[str, Any] | None) -> Why | None:
     if "other_node" in reason:
         sides = [Side(reason["node"], reason["ratio"]), Side(reason["other_node"], reason["other_ratio"])]
     moments = [(label, reason[name]) for name, label in MOMENT_LABELS.items() if reason.get(name)]
+    if reason["code"] == Code.PROTECTED:
+        moments = [("That work is protected until", moment) for _, moment in moments]
     return Why(reason["text"], moments, sides, reason.get("level"))

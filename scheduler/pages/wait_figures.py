@@ -18,7 +18,7 @@ from scheduler.models import Starvation, Workload, WorkloadState
 
 LARGE_GPUS = 64
 CLASSES = {
-    "debug": "One host at most, and a minimum runtime of 15 minutes at most",
+    "debug": "One host, protected for 15 minutes at most",
     "interactive": "Sessions with someone at the keyboard",
     "one host": "Other funded work that fits on a host",
     "several hosts": f"Funded, and under {LARGE_GPUS} GPUs",

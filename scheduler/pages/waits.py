@@ -18,7 +18,7 @@ PERIODS = {"1": "Last day", "7": "Last 7 days", "30": "Last 30 days"}
 TONES = dict(
     zip(
         ("debug", "interactive", "one host", "several hosts", "large", "unallocated"),
-        ("good", "warn", "shade-1", "shade-2", "shade-3", "faint"),
+        ("good-fill", "warn-fill", "shade-1", "shade-2", "shade-3", "faint"),
         strict=True,
     )
 )

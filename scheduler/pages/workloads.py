@@ -128,6 +128,7 @@ def workload(request: HttpRequest, cluster: str, workload: str) -> HttpResponse:
         "may_cancel": found.is_own and found.state in LIVE_STATES and queue.may_cancel(user, found),
         "decided": decided,
         "last_stop": _last_stop(decided),
+        "was_preempted": any(run.outcome == "preempted" for run in runs),
         "proposed": [
             why(with_text(each["reason"])) for each in board.ordering.proposed if each["workload"] == workload
         ],

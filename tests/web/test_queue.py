@@ -42,6 +42,12 @@ def test_the_page_says_when_reports_are_stale(contest):
     assert api_as("cleo").get(ROUTE).json()["stale"]
 
 
+def test_the_page_says_when_ticks_have_stopped(contest):
+    contest.step()
+    contest.wait(HOUR).report()
+    assert "The scheduler is not running" in signed_in("cleo").get(PAGE).text
+
+
 def test_before_any_report_the_page_says_so(backend):
     assert "No report yet" in signed_in("cleo").get(PAGE).text
 
