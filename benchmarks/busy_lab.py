@@ -13,6 +13,7 @@ from benchmarks.big_lab import SIZES, Shape
 from budgets.accounts import Account, Accounts
 from budgets.models import Change, Cluster, TimeRequest
 from common import clock
+from imports.services.replays import run_replay, start_replay
 from notifications.kinds import Kind
 from notifications.services import Message, notify_many
 from scheduler.intake.report import take_report
@@ -76,7 +77,9 @@ def _paperwork(cluster: Cluster, people: list[Account], users: list[User], days:
             who = {"node_id": people[index].id, "asker": users[index], "asked_at": at, "state": state}
             requests.append(TimeRequest(cluster=cluster, amount=100 * clock.HOUR, reason="More", **who))
         refunds.append(
-            RefundRequest(run_id=run, asker=users[1], asked_at=at, seconds=60, reason="Lost", state=state)
+            RefundRequest(
+                run_id=run, asker=users[1], asked_at=at, asked_seconds=60, reason="Lost", state=state
+            )
         )
     for rows in (changes, requests, refunds):
         type(rows[0]).objects.bulk_create(rows)
@@ -139,7 +142,13 @@ def _one_of_each(cluster: Cluster, people: list[Account]) -> dict[str, Any]:
         {"lender": viewer.path, "borrower": sibling.path, "share": 1, "ends": week_on, "reason": "Why"},
     )
     tree = api.get(f"{here}/export/tree.csv").content.replace(b"person", b"member")
+    now = clock.now()
+    replay = start_replay(
+        cluster, actor=User.objects.get(username=VIEWER), start=now - 2 * clock.HOUR, end=now
+    )
+    run_replay(replay)
     return {
+        "replay": replay.pk,
         "account": viewer.path,
         "ana": viewer.id,
         "project": viewer.parent_id,

@@ -60,7 +60,7 @@ def build(days: int, queued: int, *, small: bool = False) -> dict[str, Any]:
 
     shape, now = USUAL if small else BIG, clock.now()
     cluster = build_big_lab(now, days=days, shape=shape)
-    # Replays are left waiting: they would run beside the measuring.
+    # No background task may start: it would run beside the measuring.
     with time_machine.travel(now, tick=False), mock.patch("common.background._start"):
         return {"now": now, **make_busy(cluster, shape, days, queued)}
 

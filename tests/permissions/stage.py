@@ -4,6 +4,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from accounting.models import Run
 from common.clock import DAY, HOUR
+from imports.models import Replay
+from imports.services.replays import run_replay
 from tests.support.lab import LAB, api_as, make_cluster, make_user, node_at
 from tests.support.live import ANA, BEN, HandBackend, at
 
@@ -49,7 +51,10 @@ def build_stage(traveller):
     )
     applied = upload("spare", TREE.replace("vision,40", "vision,30"))
     post(admin, f"clusters/spare/imports/{applied}/apply/", {})
+    post(admin, f"{here}replays/", {})
+    run_replay(replay := Replay.objects.get())
     return {
+        "replay": replay.pk,
         "ana": node_at(ANA).pk,
         "project": node_at("language/pretraining").pk,
         "user": make_user("ben").pk,

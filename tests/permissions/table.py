@@ -40,6 +40,7 @@ def post(allowed, path, body=None):
 
 C = "/clusters/h100"
 NODE, PROJECT, IMPORT = f"{C}/budget/{{ana}}", f"{C}/budget/{{project}}", f"{C}/imports/{{import}}"
+REPLAY = f"{C}/replays/{{replay}}/"
 BENEATH = ("shares", "copy", "add", "people")
 
 PAGES = [
@@ -87,7 +88,8 @@ PAGES = [
     *get(RESEARCHER | ADMIN, f"{C}/logs/{{workload}}/"),
     *post(RESEARCHER | MANAGERS, f"{C}/cancel/{{workload}}/"),
     # Files
-    *get(PEOPLE, f"{C}/export/"),
+    *get(PEOPLE, f"{C}/export/", f"{C}/replays/", REPLAY, f"{REPLAY}progress/", f"{REPLAY}teams.csv"),
+    *post(ADMIN, f"{C}/replays/", {"start": "2026-03-02T00:00", "end": "2026-03-02T01:00"}),
     *form(ADMIN, "/import/", f"{IMPORT}/"),
     *get(ADMIN, f"{IMPORT}/progress/", f"{IMPORT}/skipped.csv"),
     *post(ADMIN, f"{IMPORT}/read-again/"),
@@ -181,7 +183,8 @@ ROUTES = [
     Row("DELETE", f"{C}/hosts/n2/drain/", ADMIN),
     Row("DELETE", f"{C}/hosts/n3/", ADMIN),
     # Files
-    *get(PEOPLE, f"{C}/export/tree.csv"),
+    *get(PEOPLE, f"{C}/export/tree.csv", f"{C}/replays/", REPLAY),
+    *post(ADMIN, f"{C}/replays/", {}),
     *get(ADMIN, f"{C}/imports/", f"{IMPORT}/", f"{IMPORT}/skipped/"),
     *post(ADMIN, f"{C}/imports/", lambda stage: {"file": tree_file()}),
     Row("PATCH", f"{IMPORT}/", ADMIN, {}),
