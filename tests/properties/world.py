@@ -59,8 +59,8 @@ class World:
                 self._change_host(change.host)
         for one in self.live.values():
             if one.phase == Phase.STARTING and not one.awaits:
-                until = now + one.protection
-                self._hold(one, replace(one.holding, phase=Phase.RUNNING, started=now, protected_until=until))
+                run = replace(one.holding, phase=Phase.RUNNING, waits_for=frozenset())
+                self._hold(one, replace(run, started=now, protected_until=now + one.protection))
 
     def carry_out(self, plan):
         for stop in plan.stops:
