@@ -104,8 +104,8 @@ def history_of(cluster: Cluster, node: Node | None = None) -> QuerySet[Change]:
         to_the_tree = Q(Exists(links.filter(change_id=OuterRef("id"))) | Q(node__isnull=False), cluster=None)
         return changes.filter(Q(cluster=cluster) | to_the_tree)
     # Not `startswith`, which ignores case on SQLite.
-    beneath = Node.objects.alias(top=Left("path", len(node.path) + 1)).filter(top=f"{node.path}/")
-    subtree = (beneath | Node.objects.filter(pk=node.pk)).values("id")
+    nodes = Node.objects.alias(top=Left("path", len(node.path) + 1))
+    subtree = nodes.filter(Q(top=f"{node.path}/") | Q(pk=node.pk)).values("id")
     touching = links.filter(node_id__in=subtree).values("change_id")
     here = Q(cluster=cluster) | Q(cluster=None)
     return changes.filter(here, Q(node_id__in=subtree) | Q(id__in=touching))

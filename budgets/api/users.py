@@ -13,8 +13,8 @@ from budgets.services import users
 from common.views import person
 
 
-def _password(**options: bool) -> serializers.CharField:
-    return serializers.CharField(write_only=True, trim_whitespace=False, max_length=1000, **options)
+def _password(*, required: bool = True) -> serializers.CharField:
+    return serializers.CharField(write_only=True, trim_whitespace=False, max_length=1000, required=required)
 
 
 class UserSerializer(serializers.Serializer):

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from budgets import history
-from budgets.descriptions import Describer, steps_of
+from budgets.descriptions import Describer, Line, steps_of
 from budgets.models import Change, Node
 from budgets.pages.scope import Scope, node_in_query, posted, reason_field
 from budgets.rights import Rights, require_admin
@@ -30,7 +30,7 @@ class UndoForm(forms.Form):
 
 def subtree_history(request: HttpRequest, cluster: str) -> HttpResponse:
     scope = Scope(request, cluster, node_in_query(request))
-    changes = history.history_of(scope.cluster, Node.objects.get(pk=scope.node_id) if scope.node else None)
+    changes = history.history_of(scope.cluster, Node.objects.get(pk=scope.node_id) if scope.node_id else None)
     if "csv" in request.GET:
         return _as_csv(f"{scope.path}-history", changes)
     page = page_of(request, changes, CHANGES_A_PAGE)
@@ -84,7 +84,7 @@ def _as_csv(name: str, changes: QuerySet[Change]) -> HttpResponse:
                 change.summary,
                 change.reason,
             ]
-            for line in list(describer.lines(change)) or [("", "", "", "")]:
+            for line in list(describer.lines(change)) or [Line("", "", "", "")]:
                 yield [*who, *line]
 
     return csv_download(

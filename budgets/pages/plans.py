@@ -110,7 +110,7 @@ def _scheduled_row(scope: Scope, change: ScheduledChange) -> dict[str, Any]:
 
 def _loans_csv(cluster: str, lent: list[Loan]) -> HttpResponse:
     rows = (
-        [
+        (
             str(loan.lender or ""),
             loan.borrower.path,
             float(loan.share),
@@ -118,7 +118,7 @@ def _loans_csv(cluster: str, lent: list[Loan]) -> HttpResponse:
             clock.to_rfc3339(loan.ends),
             str(loan.author or ""),
             loan.reason,
-        ]
+        )
         for loan in lent
     )
     return csv_download(
@@ -128,13 +128,13 @@ def _loans_csv(cluster: str, lent: list[Loan]) -> HttpResponse:
 
 def _scheduled_csv(cluster: str, scheduled: list[ScheduledChange]) -> HttpResponse:
     rows = (
-        [
+        (
             clock.to_rfc3339(change.at),
             row.node.path,
             float(Fraction(row.percent)) if row.percent else None,
             str(change.author or ""),
             change.reason,
-        ]
+        )
         for change in scheduled
         for row in change.shares.all()
     )

@@ -60,7 +60,7 @@ def listing(request: HttpRequest) -> HttpResponse:
         "username"
     )
     if "csv" in request.GET:
-        rows = ([user.username, user.email, int(user.is_superuser), int(user.is_active)] for user in found)
+        rows = found.values_list("username", "email", "is_superuser", "is_active")
         return csv_download("users", ["name", "email", "admin", "active"], rows)
     form = NewUserForm(posted(request))
     if form.is_valid():

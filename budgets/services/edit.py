@@ -172,10 +172,10 @@ class Edit:
         for cluster in Cluster.objects.filter(pk__in=self._changed_since):
             check_shares(cluster, timeline_of(cluster), self.now)
             send_after_commit(budget_changed, cluster_id=cluster.pk, since=self._changed_since[cluster.pk])
-        versions = {step["cluster"] for step in self.steps}
+        versions = {step["cluster"] for step in self.steps if step["cluster"]}
         if any(step["node"] not in self._added for step in steps["place"] + steps["managers"]):
             versions.update(self.cluster_ids)
-        Cluster.objects.filter(pk__in=versions - {None}).update(budget_version=F("budget_version") + 1)
+        Cluster.objects.filter(pk__in=versions).update(budget_version=F("budget_version") + 1)
 
     def _note(self, what: str, node_id: int, cluster_id: int | None, before: Any, after: Any) -> None:
         parent_id = self.accounts[node_id].parent_id if node_id in self.accounts else None
