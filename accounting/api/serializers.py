@@ -22,7 +22,7 @@ class QueryMomentField(MomentField):
 class HoursField(serializers.FloatField):
     """GPU-seconds, given as GPU-hours."""
 
-    def to_representation(self, value: int) -> Any:
+    def to_representation(self, value: Any) -> Any:
         return to_hours(value)
 
 
