@@ -23,7 +23,7 @@ class OptionsForm(forms.Form):
         label="Time zone",
         choices=_zones,
         required=False,
-        help_text="Of the host on which sacct ran. The command on the Import page prints times that need none.",
+        help_text="Of the host on which sacct ran. With the suggested command, none is needed.",
     )
     columns = forms.CharField(
         required=False,

@@ -17,7 +17,7 @@ def take_step(import_id: int, reason: str, actor_id: int | None) -> None:
     entry = Import.objects.filter(pk=import_id, state__in=Import.BUSY).first()
     if entry:
         with suppress(Refused):  # the import keeps the message for whoever watches it
-            uploads.carry_out(entry, reason, User.objects.filter(pk=actor_id).first())
+            uploads.carry_out(entry, reason, User.objects.filter(pk=actor_id or 0).first())
 
 
 @shared_task

@@ -19,7 +19,7 @@ from common.tables.source import Source
 KUEUE_COMMAND = "kubectl get clusterqueues,cohorts -o yaml"
 DEEPEST, MOST_VALUES = 50, 1_000_000
 _QUANTITY = re.compile(r"\+?(\d{1,12}(?:\.\d{0,12})?(?:[eE][-+]?\d)?|\.\d{1,12})(m|k|Ki)?", re.ASCII)
-_SUFFIXES = {None: 1, "m": Fraction(1, 1000), "k": 1000, "Ki": 1024}
+_SUFFIXES: dict[str | None, int | Fraction] = {None: 1, "m": Fraction(1, 1000), "k": 1000, "Ki": 1024}
 
 
 class _Mapping(dict[Any, Any]):

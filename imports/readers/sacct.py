@@ -26,8 +26,8 @@ NO_GPUS = "a job with no GPUs"
 HELD = "it never became ready to run, so it was not demand"
 UNKNOWN_REQUEST = "it never ran, and with no ReqTRES column the file doesn't say what it asked for"
 
-_USED = ("user", "account", "state", "submit", "eligible", "start", "end")
-_USED += ("reqtres", "alloctres", "nodelist", "comment", "cluster")
+_TIMES = ("submit", "eligible", "start", "end")
+_USED = ("user", "account", "state", *_TIMES, "reqtres", "alloctres", "nodelist", "comment", "cluster")
 _JOB_ID = re.compile(r"\d{1,20}(?:[_+]\d{1,10})?", re.ASCII)
 _TASKS = r"\d{1,9}(?:-\d{1,9}(?::[1-9]\d{0,8})?)?"
 _WAITING_TASKS = re.compile(rf"(\d{{1,20}})_\[({_TASKS}(?:,{_TASKS})*)(?:%\d+)?\]", re.ASCII)

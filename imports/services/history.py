@@ -58,7 +58,7 @@ def take_history(
     require_admin(order.actor)
     with transaction.atomic():
         _wait_for_other_imports(cluster)
-        newest = {
+        newest: dict[Any, int] = {
             model: model.objects.aggregate(id=Max("id", default=0))["id"] for model in (Run, DemandSpan)
         }
         merger = Merger(cluster, history, size.gpus, order.source)

@@ -51,6 +51,14 @@ def test_history_gives_owed_against_delivered(cluster):
     assert entry.change.summary == "Imported file.txt: 2.0 GPU-hours"
 
 
+def test_a_tree_imported_in_place_of_an_undone_first_one_counts_for_the_past():
+    cluster = make_cluster()
+    undo(imported(cluster, "path,share\nwrong,100\n"))
+    imported(cluster, "path,share\npretraining,50\npretraining/ana,100\n")
+    imported(cluster, sacct({}), gpus=2)
+    assert hours_of(cluster, "pretraining")[2:4] == (2, 2)  # owed and delivered
+
+
 def test_a_preview_writes_nothing(cluster):
     findings = previewed(cluster, sacct({})).findings
     assert (findings["gpu_hours"], findings["new_gpu_hours"], findings["gpus_guessed"]) == (2, 2, True)
