@@ -68,6 +68,7 @@ def play(scenario, log=None):
             now + shuffler.choice([3 * TICK, LONGEST_QUIET, LONGEST_QUIET]) if waits else None,
         ]
         moments += [each.start_by for each in result.reservations if each.start_by > now]
+        moments += [now + TICK] * any(each.start_by <= now + 6 * TICK for each in result.reservations)
         moments += [now + 13 * TICK] * bool(checker.could_start_since)
         now = min(moment for moment in moments if moment)
     return require(False, "preemption never loops", now)
