@@ -141,7 +141,7 @@ def _one_of_each(cluster: Cluster, people: list[Account]) -> dict[str, Any]:
         "loans",
         {"lender": viewer.path, "borrower": sibling.path, "share": 1, "ends": week_on, "reason": "Why"},
     )
-    tree = api.get(f"{here}/export/tree.csv").content.replace(b"person", b"member")
+    tree = api.get(f"{here}/export/tree.csv").content.replace(b"/person", b"/member")
     now = clock.now()
     replay = start_replay(
         cluster, actor=User.objects.get(username=VIEWER), start=now - 2 * clock.HOUR, end=now

@@ -80,7 +80,7 @@ def measure(things: dict[str, Any], pages: list[str], repeats: int) -> dict[str,
     def once(path: str) -> Timing:
         queries.clear()
         wall, cpu = time.perf_counter(), time.process_time()
-        reply = client.get(path, SERVER_NAME="localhost")
+        reply = client.get(path)
         assert reply.status_code < 400, (path, reply.status_code)
         return Timing(1000 * (time.perf_counter() - wall), 1000 * (time.process_time() - cpu), len(queries))
 
@@ -108,7 +108,7 @@ def main() -> None:
             parser.error("--keep needs DATABASE_URL, of a database for this alone")
         database = os.environ["DATABASE_URL"] if arguments.keep else stack.enter_context(scratch_database())
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        os.environ.update(DATABASE_URL=database, FAIRHOURS_DATA=folder, REDIS_URL="")
+        os.environ.update(DATABASE_URL=database, FAIRHOURS_DATA=folder, REDIS_URL="", FAIRHOURS_HOSTS="testserver")
         start_django()
         from django.contrib.auth.models import User
         from django.core.management import call_command

@@ -43,6 +43,11 @@ def test_a_missing_thing_is_a_page_or_json():
     assert (reply.status_code, list(reply.json())) == (404, ["detail"])
 
 
+def test_an_unknown_host_name_is_told_which_setting_it_needs(client):
+    page = client.get("/sign-in/", headers={"Host": "gpus.lab.example"})
+    assert (page.status_code, "FAIRHOURS_HOSTS" in page.text) == (400, True)
+
+
 def test_the_page_for_a_fault_needs_no_database(django_assert_num_queries):
     with django_assert_num_queries(0):
         assert "Something went wrong" in render_to_string("500.html")
