@@ -7,12 +7,10 @@ import re
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.slurm_site import ACCOUNTS, HEAVY_USER, count, running_agent, slurm_site
 from fairhours.agents.loop import Agent
-from fairhours.agents.slurm import holds
 from fairhours.agents.slurm.backend import SlurmBackend
 from fairhours.agents.state import State
 from fairhours.client import Client
@@ -42,9 +40,12 @@ def show(name: str, samples: list[tuple[float, float]]) -> float:
     return wall
 
 
+def options(user: str, shape: str, minutes: int) -> str:
+    return f"{shape} --account={ACCOUNTS[user]} --time={minutes} --comment=min_runtime=2h"
+
+
 def submit(slurm: SlurmLab, user: str, shape: str, minutes: int) -> None:
-    contract = (f"--account={ACCOUNTS[user]}", f"--time={minutes}", "--comment=min_runtime=2h")
-    slurm.sbatch(user, *shape.split(), *contract, script="sleep 7200")
+    slurm.sbatch(user, *options(user, shape, minutes).split(), script="sleep 7200")
 
 
 def fill_queue(slurm: SlurmLab, site: Site, jobs: int) -> None:
@@ -53,21 +54,23 @@ def fill_queue(slurm: SlurmLab, site: Site, jobs: int) -> None:
             submit(slurm, HEAVY_USER, "--gres=gpu:8", 120)
         wait_until(lambda: len(list(site.admin.workloads(site.cluster, state="running"))) == 4, "it is full")
     chance = random.Random(0)
-    queue = [
-        (chance.choice(list(ACCOUNTS)), chance.choice(SHAPES), chance.randint(10, 240)) for _ in range(jobs)
-    ]
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda job: submit(slurm, *job), queue))
+    for user in ACCOUNTS:
+        listing = slurm.work / f"{user}.jobs"
+        shapes = chance.choices(SHAPES, k=jobs // len(ACCOUNTS))
+        listing.write_text("".join(f"{options(user, shape, chance.randint(10, 240))}\n" for shape in shapes))
+        each = ("xargs", f"--arg-file={listing}", "--max-lines=1", "--max-procs=4")
+        slurm.as_user(user, *each, "sbatch", "--wrap=sleep 7200").check_returncode()
 
 
 def measure_agent(slurm: SlurmLab, site: Site, jobs: int) -> None:
     print("The agent, with the service's answers included (targets: 1000 ms, 200 MB)")
     with running_agent(slurm, site) as process:
-        wait_until(lambda: len(site.admin.ordering(site.cluster)["workloads"]) == jobs, "all are ranked")
+        wait_until(lambda: len(site.admin.ordering(site.cluster)["workloads"]) >= jobs - 1, "all are ranked")
         time.sleep(6)  # a few cycles
         status = Path(f"/proc/{process.popen.pid}/status").read_text()
     state, client = State(slurm.folder / "agent"), Client(site.url, site.backend_token)
     backend = SlurmBackend(state, ["gpu"])
+    backend.observe()
     complete, usual = [], []
     for _ in range(REPEATS):
         agent = Agent(
@@ -104,7 +107,8 @@ def measure_plan(site: Site) -> float:
 
 
 def measure_slurm(slurm: SlurmLab) -> float:
-    holds.hand_back(["gpu"])
+    held = slurm.run("squeue", "--noheader", "--states=PENDING", "--format=%i").split()
+    slurm.run("scontrol", "release", ",".join(held))
     slurm.run("sdiag", "--reset")
 
     def figure(section: str, name: str) -> int:

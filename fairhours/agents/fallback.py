@@ -16,8 +16,8 @@ def starts_without_service(
     free = Counter({host.name: host.gpus for host in observation.hosts if host.state == "up"})
     up = list(free)
     held = [run.hosts for workload in observation.workloads if (run := workload.live_run)]
-    for hosts in held + [start.hosts for start in promised]:
-        free.subtract(hosts)
+    for taken in held + [start.hosts for start in promised]:
+        free.subtract(taken)
     usable = Counter({name: max(free[name], 0) for name in up})
     host_size = max((host.gpus for host in observation.hosts), default=0)
     started = {start.workload for start in promised}

@@ -116,7 +116,7 @@ class Agent:
             log.info("The cluster is now in %s mode.", ordering["mode"])
             self._backend.mode = ordering["mode"]
         known, self._ordering = self._ordering, ordering
-        if known is None or any(known[key] != ordering[key] for key in ("mode", "accounts", "workloads")):  # type: ignore[literal-required]
+        if known is None or any(known[key] != ordering[key] for key in ("mode", "accounts", "workloads")):
             self._state.write("ordering", ordering)
         if ordering is not known or ordering["mode"] == "order":
             self._backend.follow(ordering)

@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from fairhours.agents import wire
@@ -19,6 +21,8 @@ RETRY_REJECTED_SECONDS = 24 * 3600
 
 Json = dict[str, Any]
 
+_values_of = attrgetter(*wire.WORKLOAD_FIELDS)
+
 
 class Reporter:
     def __init__(self, client: Client, cluster: str, agent: str, state: State) -> None:
@@ -27,6 +31,7 @@ class Reporter:
         self._unsent: dict[str, Json] = state.loop.setdefault("unsent", {})
         self._results: list[Json] = state.loop.setdefault("results", [])
         self._known: dict[str, Json] = {}  # the live workloads as the service last heard of them
+        self._encoded: dict[str, tuple[tuple[Any, ...], Json]] = {}
         self._complete_due = 0.0
         self._logged: set[tuple[str, str]] = set()
 
@@ -36,9 +41,7 @@ class Reporter:
 
     def send(self, observation: Observation, observed_at: int) -> ReportReply:
         """Save what must not be lost, then report it. Raises ClientError."""
-        current = {workload.id: wire.workload_json(workload) for workload in observation.workloads}
-        for workload in current.values():
-            self._keep_ended_runs(workload)
+        current = {id: self._with_unsent_runs(workload) for id, workload in self._encode(observation).items()}
         sequence = self._state.loop["sequence"] = self._state.loop.get("sequence", 0) + 1
         self._state.save()
 
@@ -70,16 +73,29 @@ class Reporter:
         self._complete_due = time.monotonic() + COMPLETE_EVERY_SECONDS if complete else due
         return reply
 
-    def _keep_ended_runs(self, workload: Json) -> None:
+    def _encode(self, observation: Observation) -> dict[str, Json]:
+        """A waiting workload that has not changed keeps its JSON, which is most of a long queue's cost."""
+        before, self._encoded = self._encoded, {}
+        for workload in observation.workloads:
+            values, kept = _values_of(workload), before.get(workload.id)
+            unchanged = kept and kept[0] == values and not workload.runs and not kept[1]["runs"]
+            self._encoded[workload.id] = (
+                kept if kept and unchanged else (values, wire.workload_json(workload))
+            )
+        return {id: encoded for id, (_, encoded) in self._encoded.items()}
+
+    def _with_unsent_runs(self, workload: Json) -> Json:
+        """Also keeps its newly ended runs until they are acknowledged."""
         kept = self._unsent.get(workload["id"])
         if not kept and not workload["runs"]:
-            return
-        runs = {run["started"]: run for run in (kept["runs"] if kept else []) + workload["runs"]}
-        workload["runs"] = [runs[started] for started in sorted(runs)]
-        if ended := [run for run in workload["runs"] if run["ended"]]:
+            return workload
+        by_start = {run["started"]: run for run in (kept["runs"] if kept else []) + workload["runs"]}
+        runs = [by_start[started] for started in sorted(by_start)]
+        if ended := [run for run in runs if run["ended"]]:
             self._unsent[workload["id"]] = workload | {"runs": ended}
         else:
             self._unsent.pop(workload["id"], None)
+        return workload | {"runs": runs}
 
     def _workloads_to_send(self, current: dict[str, Json], complete: bool) -> list[Json]:
         """All that runs, has changed or is unacknowledged. A long queue that stands still is left out."""
@@ -108,7 +124,7 @@ class Reporter:
             log.warning("The service set workload %s aside: %s", id, error)
         self._logged = rejections
 
-    def _drop_runs(self, id: str, unwanted: Any) -> None:
+    def _drop_runs(self, id: str, unwanted: Callable[..., bool]) -> None:
         if workload := self._unsent.get(id):
             workload["runs"] = [run for run in workload["runs"] if not unwanted(run)]
             if not workload["runs"]:

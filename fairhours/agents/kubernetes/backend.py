@@ -158,7 +158,7 @@ class KubernetesBackend(Backend):
 
     def _departed(self, id: str, now: int) -> Workload:
         runs = self._update_runs(id, [], now)
-        return Workload(**self._described[id] | {"state": ended_state(runs[-1].outcome), "runs": runs})
+        return replace(Workload(**self._described[id]), state=ended_state(runs[-1].outcome), runs=runs)
 
     def _live_state(self, gang: Gang) -> WorkloadState:
         leaving = all(pod.terminating or pod.ended for pod in gang.pods if pod.node)

@@ -43,7 +43,7 @@ class Mirror(Generic[T]):
             return [*deleted, *self._objects.values()]
 
     def _list(self) -> str:
-        objects = {}
+        objects: dict[str, T] = {}
         for page in self._api.list(self._path):
             objects |= {item["metadata"]["uid"]: self._read(item, False) for item in page["items"]}
         with self._lock:

@@ -31,9 +31,9 @@ def assign(
 ) -> dict[str, str]:
     """A node for each pod's uid. `others` are the pods that hold or are promised a node."""
     free = {name: nodes[name].allocatable.copy() for name in hosts if name in nodes}
-    for name, other in others:
-        if name in free:
-            free[name].subtract(other.requests)
+    for node, other in others:
+        if node in free:
+            free[node].subtract(other.requests)
     left = Counter(hosts)
     assigned = {}
     for pod in sorted(pods, key=lambda pod: (-pod.gpus, pod.name)):

@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from common.slurm import expand_hosts
 from fairhours.agents.backend import (
@@ -20,7 +21,7 @@ from fairhours.agents.backend import (
 )
 from fairhours.agents.slurm import commands, holds, priorities
 from fairhours.agents.slurm.history import JobRun, spread
-from fairhours.agents.slurm.jobs import HOLDING_STATES, OUTCOMES, Job, read_excluded_nodes, read_jobs
+from fairhours.agents.slurm.jobs import HOLDING_STATES, OUTCOMES, Job, Queue, read_excluded_nodes
 from fairhours.agents.slurm.nodes import read_nodes
 from fairhours.agents.slurm.preemption import Preemptions
 from fairhours.agents.slurm.readiness import ready_jobs
@@ -45,6 +46,8 @@ class SlurmBackend(Backend):
         # Slurm shows an array's limit only while some of its tasks have never been released.
         self._array_limits: dict[str, int] = state.memory.setdefault("array_limits", {})
         self._nodes = read_nodes(partitions)
+        self._queue = Queue()
+        self._describer = Describer(self._nodes)
         self._jobs: dict[str, Job] = {}
         self._ready: set[str] = set()
         self._excluded: dict[str, str] = {}
@@ -53,9 +56,9 @@ class SlurmBackend(Backend):
     def observe(self) -> Observation:
         history = self._runs.read_history(int(time.time()))
         self._nodes = read_nodes(self._partitions)
-        everything = read_jobs()
+        everything = self._queue.read()
         while self._preemptions.advance(everything, time.time()):
-            everything = read_jobs()
+            everything = self._queue.read()
         now = int(time.time())
         self._jobs = {id: job for id, job in everything.items() if job.gpus and job.is_in(self._partitions)}
         pending = [job for job in self._jobs.values() if job.is_pending]
@@ -155,19 +158,20 @@ class SlurmBackend(Backend):
         runs_of: dict[str, list[JobRun]] = defaultdict(list)
         for job_run in sorted(runs, key=lambda job_run: job_run.run.started):
             runs_of[job_run.id].append(job_run)
-        describer = Describer(self._nodes, self._excluded, now)
+        if self._describer.nodes != self._nodes:
+            self._describer = Describer(self._nodes)
+        self._describer.keep_only(self._jobs)
         workloads = []
         for id in [*self._jobs, *runs_of.keys() - self._jobs.keys()]:
-            job, own = self._jobs.get(id), runs_of.get(id, [])
-            is_live = bool(own) and own[-1].run.ended is None
-            workload = (
-                describer.workload(job, self._state(job, is_live)) if job else departed_workload(own[-1])
-            )
+            job, own = self._jobs.get(id), runs_of.get(id)
+            if job:
+                state = self._state(job, is_live=own is not None and own[-1].run.ended is None)
+                workload = self._describer.workload(job, state, self._excluded.get(job.array, ""), now)
+            else:
+                workload = departed_workload(runs_of[id][-1])
             if own:
-                workload.runs = [job_run.run for job_run in own]
-                workload.submitted = min(workload.submitted, own[0].submitted)
-            if job and job.state in OUTCOMES:
-                workload.ended = job.ended
+                submitted = min(workload.submitted, own[0].submitted)
+                workload = replace(workload, submitted=submitted, runs=[job_run.run for job_run in own])
             workloads.append(workload)
         return workloads
 

@@ -12,7 +12,7 @@ from fairhours.agents.backend import BackendError
 TIMEOUT_SECONDS = 120
 # These would filter or reshape the output; the token is no business of Slurm's.
 _DROPPED_VARIABLES = ("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "SCONTROL_", "FAIRHOURS_")
-_UNSET = ("(null)", "N/A")
+_UNSET = frozenset({"(null)", "N/A"})
 
 
 def run(*command: str, script: str | None = None) -> str:
@@ -53,10 +53,9 @@ def table(command: Sequence[str], fields: Sequence[str]) -> Iterator[list[str]]:
     *cells, rest = output.split(separator)
     if len(cells) % len(fields) or rest.strip():
         raise BackendError(f"Cannot read the output of {command[0]}; this Slurm release may differ.")
+    cells = ["" if cell in _UNSET else cell for cell in cells]
     for start in range(0, len(cells), len(fields)):
-        row = ["" if cell in _UNSET else cell for cell in cells[start : start + len(fields)]]
-        row[0] = row[0].strip()
-        yield row
+        yield [cells[start].strip(), *cells[start + 1 : start + len(fields)]]
 
 
 @cache

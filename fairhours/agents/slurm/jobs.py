@@ -92,10 +92,23 @@ class Job:
         return not partitions or any(name in partitions for name in self.partitions.split(","))
 
 
+class Queue:
+    """Reads squeue. Most of a long queue stands still, and an unchanged row gives the same Job again."""
+
+    def __init__(self) -> None:
+        self._by_row: dict[tuple[str, ...], list[Job]] = {}
+
+    def read(self, *filters: str) -> dict[str, Job]:
+        """By id, with a job for each pending task of an array."""
+        rows = map(tuple, commands.table(["squeue", "--all", "--states=all", *filters], _FIELDS))
+        self._by_row = {
+            row: self._by_row.get(row) or list(_jobs_of(dict(zip(_FIELDS, row, strict=True)))) for row in rows
+        }
+        return {job.id: job for jobs in self._by_row.values() for job in jobs}
+
+
 def read_jobs(*filters: str) -> dict[str, Job]:
-    """By id, with a job for each pending task of an array."""
-    rows = commands.table(["squeue", "--all", "--states=all", *filters], _FIELDS)
-    return {job.id: job for row in rows for job in _jobs_of(dict(zip(_FIELDS, row, strict=True)))}
+    return Queue().read(*filters)
 
 
 def read_excluded_nodes() -> dict[str, str]:

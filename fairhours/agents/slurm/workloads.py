@@ -8,7 +8,7 @@ from common.slurm import expand_hosts, min_runtime_in
 from fairhours.agents.backend import Workload, WorkloadState, ended_state
 from fairhours.agents.slurm import holds
 from fairhours.agents.slurm.history import JobRun
-from fairhours.agents.slurm.jobs import Job
+from fairhours.agents.slurm.jobs import OUTCOMES, Job
 from fairhours.agents.slurm.nodes import Node, gpus_by_type
 
 
@@ -31,14 +31,25 @@ def departed_workload(past: JobRun) -> Workload:
 
 
 class Describer:
-    """Describes jobs against one look at the nodes. Alike jobs share the work of finding their hosts."""
+    """Describes jobs against one set of nodes, and only anew where a job or its state has changed."""
 
-    def __init__(self, nodes: Mapping[str, Node], excluded: Mapping[str, str], now: int) -> None:
-        self._nodes, self._excluded, self._now = nodes, excluded, now
+    def __init__(self, nodes: Mapping[str, Node]) -> None:
+        self.nodes = nodes
         self._host_size = max((node.gpus for node in nodes.values()), default=0)
-        self._eligible_hosts = lru_cache(maxsize=None)(self._find_eligible_hosts)
+        self._eligible_hosts = lru_cache(maxsize=1024)(self._find_eligible_hosts)
+        self._described: dict[str, tuple[Job, Workload]] = {}
 
-    def workload(self, job: Job, state: WorkloadState) -> Workload:
+    def keep_only(self, jobs: Mapping[str, Job]) -> None:
+        self._described = {id: kept for id, kept in self._described.items() if jobs.get(id) is kept[0]}
+
+    def workload(self, job: Job, state: WorkloadState, excluded: str, now: int) -> Workload:
+        """With no runs. It may be given out again, so it must not be changed."""
+        kept = self._described.get(job.id)
+        if not kept or kept[0] is not job or kept[1].state != state:
+            kept = self._described[job.id] = job, self._describe(job, state, excluded, now)
+        return kept[1]
+
+    def _describe(self, job: Job, state: WorkloadState, excluded: str, now: int) -> Workload:
         min_runtime, note = contract_of(job.comment)
         workload = Workload(
             id=job.id,
@@ -52,13 +63,14 @@ class Describer:
             priority=-job.nice or None,
             interactive=not job.batch or None,
             note=note,
+            ended=job.ended if job.state in OUTCOMES else None,
         )
         if job.is_pending:
-            self._add_request(workload, job)
+            self._add_request(workload, job, excluded, now)
         return workload
 
-    def _add_request(self, workload: Workload, job: Job) -> None:
-        if job.eligible and job.submitted < job.eligible <= self._now:
+    def _add_request(self, workload: Workload, job: Job, excluded: str, now: int) -> None:
+        if job.eligible and job.submitted < job.eligible <= now:
             workload.eligible = job.eligible
         if job.exclusive and self._host_size:  # Slurm gives such a job every GPU of its nodes
             workload.gpus = max(job.node_count, -(-job.gpus // self._host_size)) * self._host_size
@@ -69,7 +81,7 @@ class Describer:
             job.gres_per_node or job.gres_other,
             job.features,
             holds.nodes_asked_for(job),
-            self._excluded.get(job.array, ""),
+            excluded,
             job.node_count,
         )
 
@@ -78,18 +90,18 @@ class Describer:
     ) -> list[str] | None:
         """None where every host will do."""
         gpu_types = gpus_by_type(gres).keys() - {""}
-        names = self._nodes.keys() - _hosts_in(excluded)
+        names = self.nodes.keys() - _hosts_in(excluded)
         if len(_hosts_in(asked)) >= node_count:
             names &= _hosts_in(asked)
         eligible = [
             node.name
-            for node in self._nodes.values()
+            for node in self.nodes.values()
             if node.name in names
             and node.partitions.intersection(partitions.split(","))
             and gpu_types <= node.gpu_types
             and _has_features(node, features)
         ]
-        return None if len(eligible) == len(self._nodes) else eligible
+        return None if len(eligible) == len(self.nodes) else eligible
 
 
 def _hosts_in(nodes: str) -> set[str]:
