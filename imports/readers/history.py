@@ -22,7 +22,7 @@ class Stint(NamedTuple):
     user: str
     account: str
     gpus: int
-    joined: int | None  # None: it was never ready to run
+    joined: int  # when it was ready to run
     started: int | None
     ended: int | None  # None: it was still waiting when the file was made
     outcome: str
@@ -84,7 +84,7 @@ class History:
     def fill(self, stints: Iterable[Stint]) -> None:
         marks = ", ".join("?" * len(Stint._fields))
         self._spool.executemany(f"INSERT INTO stints VALUES ({marks})", stints)
-        ends = "SELECT count(*), min(coalesce(joined, started)), max(coalesce(ended, 0)) FROM stints"
+        ends = "SELECT count(*), min(joined), max(coalesce(ended, 0)) FROM stints"
         self.count, self.first, last_end = self._spool.execute(ends).fetchone()
         self.last = max(self.last, last_end or 0)
 

@@ -2,11 +2,19 @@
 
 from bisect import bisect_right
 from functools import lru_cache
+from typing import NamedTuple
 
 from budgets.accounts import Accounts
 from budgets.models import Cluster
 from budgets.timeline import budgets_between
 from imports.readers.history import History, Stint
+
+
+class Terms(NamedTuple):
+    node_id: int | None
+    user: str
+    funded: bool
+    protection: int  # seconds
 
 
 class Charging:
@@ -27,8 +35,8 @@ class Charging:
             return node_id, self.accounts[node_id].username
         return node_id if self.accounts.may_charge(user, node_id) else None, user
 
-    def has_share(self, node_id: int | None, moment: int) -> bool:
-        return node_id in self.funded[bisect_right(self.changes, moment)]
-
-    def protection(self, stint: Stint) -> int:
-        return min(self.default if stint.min_runtime is None else stint.min_runtime, self.cap)
+    def terms(self, stint: Stint) -> Terms:
+        node_id, user = self.account(stint.account, stint.user)
+        protection = min(self.default if stint.min_runtime is None else stint.min_runtime, self.cap)
+        has_share = node_id in self.funded[bisect_right(self.changes, stint.started or stint.joined)]
+        return Terms(node_id, user, has_share and protection > 0, protection)

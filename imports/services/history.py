@@ -167,7 +167,7 @@ def _restore_size(cluster: Cluster, since: int, before: int | None) -> None:
 
 def _findings(history: History, tally: Tally, size: _Size) -> dict[str, Any]:
     return {
-        "notes": [*history.notes, *size.notes, *_notes(history, tally)],
+        "notes": [*history.notes, *size.notes, *_notes(history, tally, size.gpus)],
         "changes_nothing": not (tally.new or tally.new_demand or size.to_set),
         "workloads": tally.workloads,
         "gpu_hours": to_hours(tally.in_file),
@@ -181,7 +181,7 @@ def _findings(history: History, tally: Tally, size: _Size) -> dict[str, Any]:
     }
 
 
-def _notes(history: History, tally: Tally) -> Iterator[str]:
+def _notes(history: History, tally: Tally, gpus: int) -> Iterator[str]:
     if tally.unknown:
         largest = ", ".join(
             quoted(account) + (f" for {quoted(user)}" if user else "")
@@ -195,6 +195,8 @@ def _notes(history: History, tally: Tally) -> Iterator[str]:
     if tally.without_share:
         hours = f"{tally.without_share / clock.HOUR:,.1f}"
         yield f"{hours} GPU-hours count as unallocated, since their accounts had no share at the time."
+    if gpus and history.first and tally.in_file > gpus * (history.last - history.first):
+        yield f"The file holds more GPU time than {gpus:,} GPUs give in its period. Check the cluster's size."
     if SHIFTED in history.skipped.by_reason:
         yield "Check the time zone: some jobs are already on record at another hour, and were left out."
     if history.last > clock.now() + 5 * clock.MINUTE:

@@ -13,7 +13,7 @@ from budgets.models import Cluster
 from common.clock import HOUR, MINUTE
 from common.slurm import expand_hosts
 from imports.readers.history import History, Stint
-from imports.services.charging import Charging
+from imports.services.charging import Charging, Terms
 
 ON_RECORD = "already on record"
 REPEATED = "the same time as another line of the file"
@@ -103,7 +103,7 @@ class Merger:
         if self.history.is_trace:
             # A trace joins a workload's runs into one, and its clock may have been set to start elsewhere.
             first = stints[0]
-            joined, ended = first.joined or 0, first.ended or self.history.last
+            joined, ended = first.joined, first.ended or self.history.last
             return (
                 ON_RECORD
                 if any(row.started <= ended and row.until >= joined for row in runs + demand)
@@ -129,62 +129,50 @@ class Merger:
         known: str | None,
         out: Additions,
     ) -> None:
-        tally, charging = self.tally, self.charging
-        held: list[Interval] = []
-        wanted: list[Interval] = [(span.started, span.until) for span in demand]
+        held: list[Interval] = []  # according to this file
+        recorded = [(run.started, run.until) for run in runs]
+        wanted = [(span.started, span.until) for span in demand]
         for stint in stints:
-            _, line, user, account, gpus, joined, started, ended, _, _, _ = stint
-            joined, ended = joined or 0, ended or self.history.last
-            node_id, user = charging.account(account, user)
-            protection = charging.protection(stint)
-            funded = protection > 0 and charging.has_share(node_id, started or joined)
-            own = uncovered(started, ended, held) if started else []
+            ended = stint.ended or self.history.last
+            own = uncovered(stint.started, ended, held) if stint.started else []
             held += own
-            pieces = own
-            if runs:
-                recorded = [(run.started, run.until) for run in runs]
-                pieces = [piece for part in own for piece in uncovered(*part, recorded)]
             for first, last in own:
-                tally.in_file += gpus * (last - first)
+                self.tally.in_file += stint.gpus * (last - first)
             if known:
-                self.history.skipped.add(line, known)
+                self.history.skipped.add(stint.line, known)
                 continue
+            terms = self.charging.terms(stint)
+            pieces = [piece for part in own for piece in uncovered(*part, recorded)] if runs else own
             for first, last in pieces:
-                self._count(gpus * (last - first), stint, node_id, funded, protection)
+                self._count(stint.gpus * (last - first), stint, terms)
                 if not (runs or len(held) > 1) or not self._prolong(stint, first, last, runs, out):
-                    protected_until = (started or 0) + protection if funded else first
-                    outcome = stint.outcome if last == ended else "resized"
-                    hosts = _hosts_as_json(stint.hostlist, gpus)
-                    row = (
-                        stint.workload,
-                        node_id,
-                        gpus,
-                        first,
-                        last,
-                        self.source,
-                        "",
-                        user,
-                        account,
-                        outcome,
-                    )
-                    out.runs.append((*row, funded, protected_until, None, hosts))
-            fits = bool(started) or gpus <= self.gpus
-            spans = uncovered(joined, ended, wanted) if funded and fits else []
+                    out.runs.append(self._run_row(stint, terms, first, last))
+            fits = bool(stint.started) or stint.gpus <= self.gpus
+            spans = uncovered(stint.joined, ended, wanted) if terms.funded and fits else []
             wanted += spans
             for first, last in spans:
-                tally.new_demand += gpus * (last - first)
-                out.demand.append((stint.workload, node_id, gpus, first, last, self.source))
+                self.tally.new_demand += stint.gpus * (last - first)
+                out.demand.append((stint.workload, terms.node_id, stint.gpus, first, last, self.source))
             if not pieces and not spans:
-                self.history.skipped.add(line, _why_nothing(stint, own, demand, funded=funded, fits=fits))
+                reason = _why_nothing(stint, own, demand, funded=terms.funded, fits=fits)
+                self.history.skipped.add(stint.line, reason)
 
-    def _count(self, amount: int, stint: Stint, node_id: int | None, funded: bool, protection: int) -> None:
+    def _run_row(self, stint: Stint, terms: Terms, first: int, last: int) -> Values:
+        node_id, user, funded, protection = terms
+        outcome = stint.outcome if last == stint.ended else "resized"
+        protected_until = (stint.started or first) + protection if funded else first
+        stretch = (stint.workload, node_id, stint.gpus, first, last, self.source)
+        hosts = _hosts_as_json(stint.hostlist, stint.gpus)
+        return (*stretch, "", user, stint.account, outcome, funded, protected_until, None, hosts)
+
+    def _count(self, amount: int, stint: Stint, terms: Terms) -> None:
         tally = self.tally
         tally.new += amount
-        if not funded:
+        if not terms.funded:
             tally.unallocated += amount
-            if node_id is None:
+            if terms.node_id is None:
                 tally.unknown[stint.account, stint.user] += amount
-            elif protection:
+            elif terms.protection:
                 tally.without_share += amount
 
     def _prolong(self, stint: Stint, first: int, last: int, runs: list[Recorded], out: Additions) -> bool:

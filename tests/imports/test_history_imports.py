@@ -171,6 +171,11 @@ def test_a_guessed_size_is_corrected_by_importing_again(cluster):
     assert CapacityChange.objects.get().gpus == 4
 
 
+def test_history_that_the_cluster_could_not_hold_is_pointed_out(cluster):
+    notes = previewed(cluster, sacct(ran(0, 1)), gpus=1).findings["notes"]
+    assert "Check the cluster's size" in " ".join(notes)
+
+
 def test_a_trace_runs_each_workload_as_it_joins(cluster):
     imported(cluster, TRACE, start=NOON)
     assert runs_of(cluster) == [("1", 2, 0, 1, "finished"), ("2", 4, 1, 1.5, "cancelled")]
