@@ -63,6 +63,14 @@ def test_queue_shows_protection_for_what_runs_and_a_reason_for_what_waits(fairho
     assert fairhours("queue", "--ended").rows == ["No workloads to list on h100."]
 
 
+def test_why_tells_a_workloads_terms_and_its_runs(fairhours):
+    cluster_with_hosts(workloads=[running("1", "ana", 1, 5400, {"n1": 8, "n2": 8})])
+    rows = fairhours("why", "1").rows
+    assert rows[0] == "1 is running: protected for 30m, on n1:8 n2:8."
+    assert {"Account language/pretraining/ana (funded)", "Minimum runtime 1h30m"} <= set(rows)
+    assert rows[-1].endswith(" Started on n1:8 n2:8.")
+
+
 def test_other_peoples_text_is_neither_markup_nor_an_escape(fairhours):
     cluster_with_hosts(workloads=[{"id": "1", "user": HOSTILE, "note": HOSTILE, "gpus": 1, "state": "held"}])
     for arguments in (["queue"], ["why", "1"]):

@@ -48,6 +48,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, nu
     table = Table(box=None, pad_edge=False, padding=(0, 1))
     for heading in headings:
         table.add_column(heading, justify="right" if heading in numbers else "left", overflow="fold")
+    table.columns[0].no_wrap = True  # people copy ids from it
     for row in rows:
         table.add_row(*(Text(harmless(str(cell))) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else PIPED_WIDTH)

@@ -76,9 +76,10 @@ def print_pages(pages: Iterable["Logs"], *, as_json: bool) -> None:
             if page["chunks"] or page["ended"]:
                 print_json(page, indent=None)
             continue
-        several = len({chunk["host"] for chunk in page["chunks"]}) > 1
+        # A script that reads the output of a single host gets nothing else.
+        name_first = sys.stdout.isatty() or len({chunk["host"] for chunk in page["chunks"]}) > 1
         for chunk in page["chunks"]:
-            if chunk["host"] != host and (host or several):
+            if chunk["host"] != host and (host or name_first):
                 sys.stdout.write("\n" * line_is_open + f"==> {harmless(chunk['host'])} <==\n")
             sys.stdout.write(harmless(chunk["text"], keep="\n\r\t"))
             host, line_is_open = chunk["host"], not chunk["text"].endswith("\n")

@@ -1,6 +1,7 @@
 """`fairhours queue`, `why` and `cancel`."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Any
@@ -174,9 +175,12 @@ def _events(workload: Json) -> Iterator[tuple[str, int, str]]:
         fate = "" if decision["status"] == "done" else f" ({decision['status']})"
         said = f"Decided to {decision['action']} it{fate}. {decision['reason']['text']} {decision['error']}"
         yield decision["made_at"], 0, said.strip()
+    # Each host reports its own part of a gang; those of one second share a line.
+    hosts: dict[tuple[str, int, str], dict[str, int]] = defaultdict(dict)
     for run in workload["runs"]:
-        hosts = hosts_text(run["hosts"])
-        yield run["started"], 2, f"Started on {hosts}."
+        hosts[run["started"], 2, "Started"] |= run["hosts"]
         if run["ended"]:
             order = 1 if run["ended"] > run["started"] else 3
-            yield run["ended"], order, f"Ended on {hosts}: {run['outcome']}."
+            hosts[run["ended"], order, run["outcome"].capitalize()] |= run["hosts"]
+    for (moment, order, what), held in hosts.items():
+        yield moment, order, f"{what} on {hosts_text(held)}."

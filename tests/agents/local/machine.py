@@ -53,8 +53,8 @@ def kill_keepers(state_folder):
                     process.kill()
 
 
-class Service:
-    """Stands in for the client: it takes logs, and lists a queue."""
+class FakeClient:
+    """Takes logs, and lists a queue."""
 
     def __init__(self):
         self.logs, self.queue, self.host_names, self.away = {}, [], [], False
@@ -75,7 +75,7 @@ class Service:
 class Machine:
     def __init__(self, folder, work, name="n1", gpus=None, **settings):
         self.name, self.folder, self.work = name, folder / name, work
-        self.service, self.gpus = Service(), gpus or Gpus(8)
+        self.service, self.gpus = FakeClient(), gpus or Gpus(8)
         self.settings = Settings(**{"users": UNIX_USERS, "claims_folder": str(folder / "claims"), **settings})
         self.state = None
         self.restart()

@@ -1,12 +1,14 @@
 import os
 import pwd
+import subprocess
+import sys
 
 import pytest
 
 from fairhours.agents.backend import BackendError
 from fairhours.agents.local.protection import make_private_folder
 from tests.agents.local.machine import IS_ROOT
-from tests.support.needs import need
+from tests.support.needs import ROOT, need
 
 
 @pytest.fixture
@@ -47,6 +49,20 @@ def test_nothing_of_the_agents_environment_reaches_a_command(machine, monkeypatc
     assert "FAIRHOURS_WORKLOAD=w1" in machine.log()
     assert "the-agents-secret" not in machine.log()
     assert not any(b"the-agents-secret" in file.read_bytes() for file in machine.folder.glob("runs/*/*"))
+
+
+def test_a_command_of_the_agents_own_unix_user_cannot_read_its_environment():
+    script = """
+import ctypes, os, subprocess
+from fairhours.agents.local.protection import PR_SET_DUMPABLE, hide_own_memory
+if os.geteuid() == 0:
+    os.setgid(65534), os.setuid(65534)
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)  # as if it had been started as that user
+def is_readable():
+    return subprocess.run(["/bin/cat", f"/proc/{os.getpid()}/environ"], capture_output=True).returncode == 0
+print(is_readable(), hide_own_memory() or is_readable())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "True False\n"
 
 
 def test_a_folder_is_entered_with_the_users_rights_not_the_agents(root, machine):
