@@ -1,8 +1,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from typing import Any
-from zoneinfo import available_timezones
 
 from django import forms
 
@@ -13,17 +11,12 @@ from common import clock
 from common.forms import LocalMomentField, NumberField, WholeNumberField
 
 
-@cache
-def _zones() -> list[tuple[str, str]]:
-    return [(name, name.replace("_", " ")) for name in sorted(available_timezones() | {"UTC"})]
-
-
 class OptionsForm(forms.Form):
-    timezone = forms.ChoiceField(
+    timezone = forms.CharField(
         label="Time zone",
-        choices=_zones,
+        max_length=100,
         required=False,
-        help_text="Of the host on which sacct ran. With the suggested command, none is needed.",
+        help_text="Where sacct ran, such as Europe/Oslo. With the suggested command, none is needed.",
     )
     columns = forms.CharField(
         required=False,

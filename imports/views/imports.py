@@ -91,8 +91,7 @@ def preview(request: HttpRequest, entry: Import, actor: User) -> HttpResponse:
     form = ApplyForm(request.POST if request.method == "POST" else None, findings=entry.findings)
     if form.is_valid():
         return _step(request, entry, lambda: uploads.apply(entry, actor=actor, **form.cleaned_data))
-    options = entry.options | {"timezone": entry.options["timezone"] or "UTC"}
-    return _show(request, entry, form, OptionsForm(initial=options))
+    return _show(request, entry, form, OptionsForm(initial=entry.options))
 
 
 @require_POST
@@ -161,7 +160,7 @@ def _show(
     if "nodes" in findings:
         kinds = ("archived", "changed", "added")
         differences = [{"what": what, **node} for what in kinds for node in findings[what]]
-        context["differences"] = page_of(request, differences, 250)
+        context["differences"] = page_of(request, differences, 100)
     elif findings.get("from"):
         first, last = context["period"] = [clock.from_rfc3339(findings[end]) for end in ("from", "to")]
         # A few long jobs reach far back, into a time of which the file has nothing else.

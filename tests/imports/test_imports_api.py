@@ -82,6 +82,16 @@ def test_options_can_be_changed_before_applying(api):
     assert api.post(f"{url}apply/", {"gpus": 24}).json()["preview"]["gpus"] == 24
 
 
+def test_the_page_reads_a_file_again_in_another_zone():
+    page = f"/clusters/h100/imports/{previewed(make_cluster(budget=LAB), sacct({})).pk}/"
+    admin = signed_in(make_admin())
+    assert "not a time zone" in admin.post(f"{page}read-again/", {"timezone": "Oslo"}, follow=True).text
+    assert (
+        "read as Asia/Tokyo" in admin.post(f"{page}read-again/", {"timezone": "Asia/Tokyo"}, follow=True).text
+    )
+    assert 'value="UTC"' in admin.get("/import/").text
+
+
 def test_a_long_import_runs_as_tasks(api, monkeypatch, django_capture_on_commit_callbacks):
     monkeypatch.setattr(uploads, "AT_ONCE_BYTES", 0)
     monkeypatch.setattr(uploads, "PART_BYTES", 100)
