@@ -2,12 +2,13 @@
 
     python -m benchmarks.replay [--gpus 1024]
 
-The week is that of a generated lab. The time covers the whole task, from reading the record to the result.
+The week is that of a generated lab. Both times run from the request, and include reading the record.
 """
 
 import argparse
 import os
 import tempfile
+import time
 
 from benchmarks.ledger import timed
 from common import clock
@@ -17,11 +18,10 @@ from scheduler.simulation.options import Options
 from scheduler.simulation.simulator import simulate
 
 DAYS = 8
+POLL_SECONDS = 0.25
 
 
 def measure(gpus: int) -> None:
-    from django.test import override_settings
-
     from accounting.services.ledger import settle
     from benchmarks.simulated_history import record_simulation
     from budgets.services.whole_budget import apply_budget
@@ -39,9 +39,15 @@ def measure(gpus: int) -> None:
 
     giver, taker, *_ = budget.children(None)
     shares = {giver.id: giver.share / 2, taker.id: taker.share + giver.share / 2}
-    with override_settings(RUN_TASKS_INLINE=True), timed(f"a week at {gpus:,} GPUs, simulated twice"):
-        replay = current(start_replay(cluster, shares, actor=admin))
-    if not replay.result:
+    began = time.perf_counter()
+    with timed("with the present shares beside it"):
+        replay = start_replay(cluster, shares, actor=admin)
+        while current(replay).state == "running" and not replay.result:
+            time.sleep(POLL_SECONDS)
+        print(f"a week at {gpus:,} GPUs under the proposed shares: {time.perf_counter() - began:.1f} s")
+        while current(replay).state == "running":
+            time.sleep(POLL_SECONDS)
+    if replay.error:
         raise SystemExit(replay.error)
     print(f"{len(budget)} nodes, {replay.result['workloads']:,} workloads")
     for node in replay.result["nodes"]:

@@ -124,21 +124,22 @@ def _save(cluster: Cluster, model: type[Row], new: Sequence[Row], changed: Seque
         return
     with transaction.atomic(savepoint=False):
         # Even for the present hour: it may end, and be settled, before this transaction commits.
-        if moments := [row.started for row in new] + list(_changes(model, changed)):
+        moments = [each.started for each in new] + list(_changes(model, changed))
+        if moments:
             reopen(cluster, min(moments))
         if changed:
             update_rows(model, _COLUMNS[model], [(*_values(row), row.pk) for row in changed])
         give_way(cluster, model, [row for row in new if not row.source])
-        _insert(cluster, model, [_values(row) for row in new])
+        _insert(cluster, model, list(map(_values, new)))
 
 
-def _changes(model: type[Row], changed: Sequence[Row]) -> Iterator[int]:
+def _changes(model: type[Run | DemandSpan], changed: Sequence[Stretch]) -> Iterator[int]:
     """The first moment at which each changed row differs from its saved self in what is counted."""
     for batch in batches(changed):
         rows = {each.pk: each for each in batch}
         saved = model.objects.filter(pk__in=rows).values_list("pk", "started", "until", *_CHARGED[model])
         for pk, started, until, *terms in saved:
-            row: Stretch = rows[pk]
+            row = rows[pk]
             if row.started != started or [getattr(row, name) for name in _CHARGED[model]] != terms:
                 yield min(row.started, started)
             elif _until(row) != until:

@@ -34,7 +34,7 @@ class ReplayOutcomeSerializer(serializers.Serializer):
 class ReplayNodeSerializer(serializers.Serializer):
     path = serializers.CharField()
     recorded = HoursField(help_text="What it was really delivered.")
-    present = ReplayOutcomeSerializer()
+    present = ReplayOutcomeSerializer(allow_null=True)
     proposed = ReplayOutcomeSerializer()
 
 
@@ -47,7 +47,7 @@ class ReplayOverallSerializer(serializers.Serializer):
 
 class ReplayResultSerializer(serializers.Serializer):
     workloads = serializers.IntegerField()
-    present = ReplayOverallSerializer()
+    present = ReplayOverallSerializer(allow_null=True, help_text="Null until the replay is done.")
     proposed = ReplayOverallSerializer()
     nodes = ReplayNodeSerializer(many=True, help_text="Those that the proposal names.")
     teams = ReplayNodeSerializer(many=True)
@@ -56,7 +56,7 @@ class ReplayResultSerializer(serializers.Serializer):
 class ReplaySerializer(serializers.ModelSerializer[Replay]):
     start = MomentField()
     end = MomentField()
-    result = ReplayResultSerializer(allow_null=True, help_text="Simulated, and null until it is done.")
+    result = ReplayResultSerializer(allow_null=True, help_text="Simulated. Null until halfway.")
 
     class Meta:
         model = Replay

@@ -21,7 +21,7 @@ class NodeComparison(TypedDict):
     id: int
     path: str
     recorded: int  # what it was really delivered
-    present: Outcome
+    present: Outcome | None  # until that has been simulated
     proposed: Outcome
 
 
@@ -34,16 +34,16 @@ class Overall(TypedDict):
 
 class Comparison(TypedDict):
     workloads: int
-    present: Overall
+    present: Overall | None
     proposed: Overall
     nodes: list[NodeComparison]  # those that the proposal names
     teams: list[NodeComparison]
 
 
 def compare(
-    present: Simulation, proposed: Simulation, recorded: Mapping[int, Usage], named: Collection[int]
+    present: Simulation | None, proposed: Simulation, recorded: Mapping[int, Usage], named: Collection[int]
 ) -> Comparison:
-    budget, sides = proposed.budget, (_Side(present), _Side(proposed))
+    budget, before, after = proposed.budget, _Side(present) if present else None, _Side(proposed)
 
     def rows(nodes: list[BudgetNode]) -> list[NodeComparison]:
         return [
@@ -51,19 +51,19 @@ def compare(
                 id=node.id,
                 path=node.path,
                 recorded=recorded.get(node.id, Usage()).delivered,
-                present=sides[0].outcome(node.id),
-                proposed=sides[1].outcome(node.id),
+                present=before.outcome(node.id) if before else None,
+                proposed=after.outcome(node.id),
             )
             for node in nodes
-            if node.cluster_share or present.budget[node.id].cluster_share
+            if node.cluster_share or any(recorded.get(node.id, ()))
         ]
 
     return Comparison(
-        workloads=len(present.lives),
-        present=sides[0].overall(),
-        proposed=sides[1].overall(),
+        workloads=len(proposed.lives),
+        present=before.overall() if before else None,
+        proposed=after.overall(),
         nodes=rows([node for node in budget if node.id in named]),
-        teams=rows(budget.teams(present.options.settings.team_depth)),
+        teams=rows(budget.teams(proposed.options.settings.team_depth)),
     )
 
 

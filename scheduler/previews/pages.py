@@ -55,21 +55,20 @@ def _fragment(request: HttpRequest, replay: Replay) -> HttpResponse:
     if result := replay.result:
         tones = team_tones(budget_at(replay.cluster, replay.at), replay.cluster.team_depth)
         for table in ("nodes", "teams"):
-            context[table] = [
-                {
-                    **row,
-                    "tone": tones[row["id"]],
-                    "gain": row["proposed"]["delivered"] - row["present"]["delivered"],
-                }
-                for row in result[table]
-            ]
+            context[table] = [{**row, "tone": tones[row["id"]], "gain": _gain(row)} for row in result[table]]
     return render(request, "previews/replay.html", context)
+
+
+def _gain(row: NodeComparison) -> int | None:
+    return row["proposed"]["delivered"] - row["present"]["delivered"] if row["present"] else None
 
 
 def _download(cluster: Cluster, result: Comparison) -> HttpResponse:
     def cells(row: NodeComparison) -> list[Any]:
         sides = [
             [*map(to_hours, (side["allocated"], side["owed"], side["delivered"])), side["wait_p90"]]
+            if side
+            else [None] * 4
             for side in (row["present"], row["proposed"])
         ]
         return [row["path"], to_hours(row["recorded"]), *sides[0], *sides[1]]

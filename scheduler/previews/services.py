@@ -84,11 +84,13 @@ def _play(replay: Replay) -> Comparison:
     trace, options = scene_of(cluster, replay.start, replay.end)
     if not trace:
         raise Refused(f"Nothing ran or waited on {cluster} in the last week, so there is nothing to replay.")
-    # The present shares are simulated too: against the record, the simulator's own habits would look like
-    # effects of the change.
-    present = simulate(timeline.at(replay.at), trace, options, _reporter(replay, 0))
-    proposed = simulate(timeline.proposed(replay.at, shares), trace, options, _reporter(replay, 0.5))
-    return compare(present, proposed, usage_between(cluster, replay.start, replay.end), shares)
+    recorded = usage_between(cluster, replay.start, replay.end)
+    proposed = simulate(timeline.proposed(replay.at, shares), trace, options, _reporter(replay, 0))
+    _save(replay, result=compare(None, proposed, recorded, shares))
+    # The present shares are simulated too: against the record alone, what the simulator does differently
+    # from the real scheduler would look like an effect of the change.
+    present = simulate(timeline.at(replay.at), trace, options, _reporter(replay, 0.5))
+    return compare(present, proposed, recorded, shares)
 
 
 def _reporter(replay: Replay, before: float) -> Callable[[float], None]:

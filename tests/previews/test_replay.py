@@ -46,6 +46,23 @@ def test_the_same_shares_give_the_same_week(contended, replayed):
     assert all(team["present"] == team["proposed"] for team in result["teams"])
 
 
+def test_the_proposed_shares_are_shown_while_the_present_ones_still_play(contended, monkeypatch):
+    replay, simulate, seen = start(contended), services.simulate, []
+
+    def look_then_simulate(*args):
+        url = f"/clusters/h100/previews/{replay.pk}/"
+        fragment, result = (
+            signed_in("mona").get(url).text,
+            api_as("mona").get(f"/api/v1{url}").json()["result"],
+        )
+        seen.append(("<progress" in fragment, "lab/red" in fragment, result and result["present"]))
+        return simulate(*args)
+
+    monkeypatch.setattr(services, "simulate", look_then_simulate)
+    services.run_replay(replay.pk)
+    assert seen == [(True, False, None), (True, True, None)]
+
+
 def test_only_those_who_could_save_the_shares_may_replay_them(contended):
     clients = [api_as("ana"), api_as("rita"), backend_api(contended), api_as(make_admin())]
     assert [client.post(PREVIEWS, {"shares": THREE_TO_ONE}).status_code for client in clients] == [
