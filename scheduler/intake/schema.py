@@ -57,6 +57,13 @@ def _storable(text: str) -> str:
     return text
 
 
+def _one_line(name: str) -> str:
+    """Names end up in addresses, logs and commands."""
+    if not name.isprintable():
+        raise ValueError("may not hold a control character")
+    return name
+
+
 def _number_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
@@ -64,7 +71,7 @@ def _number_as_text(value: Any) -> Any:
 _DATE_TIME = WithJsonSchema({"type": "string", "format": "date-time"})
 _STORABLE = AfterValidator(_storable)
 Moment = Annotated[int, PlainValidator(_moment), _DATE_TIME]
-Name = Annotated[str, Field(min_length=1, max_length=255), _STORABLE]
+Name = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_one_line)]
 Remark = Annotated[str, Field(max_length=10_000), _STORABLE]
 Gpus = Annotated[int, Field(ge=0, le=MOST_GPUS)]
 HostGpus = Annotated[int, Field(ge=0, le=MOST_HOST_GPUS)]
@@ -186,18 +193,13 @@ def parse_report(body: Any, now: int) -> tuple[Report, list[Rejection]]:
 
 def _id_of(entry: Any) -> str | None:
     key = _number_as_text(entry.get("id")) if isinstance(entry, dict) else None
-    return _printable(key) if isinstance(key, str) else None
-
-
-def _printable(text: str) -> str:
-    """JSON may carry half of a surrogate pair, which no reply could encode."""
-    return text.encode(errors="replace").decode()
+    return key if isinstance(key, str) else None
 
 
 def _first_fault(error: ValidationError, field: str) -> tuple[str, str]:
     fault = error.errors(include_url=False, include_input=False)[0]
     for step in fault["loc"]:
         field += f"[{step}]" if isinstance(step, int) else f".{step}"
-    field = _printable(field.lstrip("."))
-    message = _printable(fault["msg"].removeprefix("Value error, "))
+    field = field.lstrip(".")
+    message = fault["msg"].removeprefix("Value error, ")
     return field, f"{field}: {message}." if field else f"{message}."

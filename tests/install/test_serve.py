@@ -2,6 +2,7 @@ import socket
 import subprocess
 
 import httpx
+import pytest
 
 from common import clock
 from tests.support.service import FAIRHOURS, Service, wait_until
@@ -10,12 +11,18 @@ from tests.support.service import FAIRHOURS, Service, wait_until
 def test_alone_it_ticks_in_a_thread_and_loses_nothing_when_killed(tmp_path):
     with Service(tmp_path) as service:
         service.add_cluster("lab", {"team": 100, "team/ana": 100})
+        an_hour_ago = clock.now() - clock.HOUR
+        run = {"started": clock.to_rfc3339(an_hour_ago), "hosts": {"n2": 8}}
+        running = {"id": "b", "state": "running", "min_runtime": 2 * clock.HOUR, "runs": [run]}
         report = {
             "agent": "test",
             "sequence": 1,
             "observed_at": clock.to_rfc3339(clock.now()),
-            "hosts": [{"name": "n1", "gpus": 8}],
-            "workloads": [{"id": "a", "account": "team/ana", "gpus": 8, "state": "queued"}],
+            "hosts": [{"name": "n1", "gpus": 8}, {"name": "n2", "gpus": 8}],
+            "workloads": [
+                {"account": "team/ana", "gpus": 8, **each}
+                for each in ({"id": "a", "state": "queued"}, running)
+            ],
         }
         service.admin.post("clusters/lab/report/", json=report).raise_for_status()
 
@@ -26,6 +33,10 @@ def test_alone_it_ticks_in_a_thread_and_loses_nothing_when_killed(tmp_path):
         service.kill()
         service.start()
         assert decisions() == listed
+        protected_until = service.admin.get("clusters/lab/workloads/b/").json()["protected_until"]
+        assert protected_until == clock.to_rfc3339(an_hour_ago + 2 * clock.HOUR)
+        usage = service.admin.get("clusters/lab/usage/", params={"to": report["observed_at"]}).json()
+        assert usage["nodes"][0]["delivered"] == pytest.approx(8, abs=0.01)
         assert httpx.post(f"{service.url}/demo/sign-in/admin/").status_code in (403, 404)
 
 

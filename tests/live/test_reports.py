@@ -191,6 +191,8 @@ def test_utilisation_is_a_mean_weighted_by_time(backend):
         ({"observed_at": "2026-03-02T00:00:00"}, "observed_at"),
         ({"observed_at": at(301)}, "observed_at"),
         ({"hosts": [{"name": "n1", "gpus": 8}, {"name": "n2", "gpus": -1}]}, "hosts[1].gpus"),
+        ({"hosts": [{"name": "n\n1", "gpus": 8}]}, "hosts[0].name"),
+        ({"hosts": [{"name": "n\ud800", "gpus": 8}]}, "hosts[0].name"),
         ({"hosts": [{"name": "n\0", "gpus": 8}]}, "hosts[0].name"),
         ({"hosts": [{"name": "n1", "gpus": 8}] * 2}, "hosts"),
         ({"workloads": {}}, "workloads"),
