@@ -12,35 +12,44 @@ import os
 import tempfile
 import time
 from collections import defaultdict
+from random import Random
 
 import time_machine
 
+from budgets.tree import Budget
 from common import clock
 from fairhours.agents import wire
 from fairhours.demo.lab import Lab
-from fairhours.startup import start_django
+from fairhours.startup import start_django, warm_up
 from scheduler.simulation.generator import generate_lab
 from scheduler.simulation.options import Options
+from scheduler.simulation.result import Simulation
 from scheduler.simulation.simulator import simulate
 from scheduler.simulation.trace import TraceWorkload
 from tests.support.service import scratch_database
 
 QUEUED_PER_GPU = 0.5
+SIZES = (1, 1, 1, 2, 2, 4, 8, 16)  # so running and queued work together ask for three times capacity
 
 
-def build_lab(gpus: int, days: int) -> Lab:
+def build_lab(gpus: int, days: int) -> tuple[Lab, Simulation]:
+    """At the end of its history, the lab's own queue gives way to one of a known length."""
     rows, trace = generate_lab(gpus=gpus, days=days + 1, seed=1, people=round(gpus * 150 / 1024))
-    # On top of the lab's own demand, a burst from everyone just before the measuring begins.
+    end = days * clock.DAY
+    simulation = simulate(Budget.from_rows(rows), trace, Options(gpus=gpus, until=end))
+    for life in simulation.lives.values():
+        if (
+            life.left is None
+            and life.workload.submitted < end
+            and not (life.runs and life.runs[-1].end == end)
+        ):
+            life.workload.cancelled = min(end, life.workload.cancelled or end)
     accounts = sorted({workload.account for workload in trace})
-    count = round(gpus * QUEUED_PER_GPU)
-    sizes = [1, 1, 2, 2, 4, 8, 8, 16]
-    trace += [
-        TraceWorkload(
-            f"burst-{n}", days * clock.DAY - 60, accounts[n % len(accounts)], sizes[n % 8], 4 * clock.HOUR
-        )
-        for n in range(count)
-    ]
-    return Lab(rows, trace, gpus)
+    random = Random(1)
+    for number in range(round(gpus * QUEUED_PER_GPU)):
+        size, duration = random.choice(SIZES), random.randrange(5 * clock.MINUTE, 4 * clock.HOUR)
+        trace.append(TraceWorkload(f"queued-{number}", end, random.choice(accounts), size, duration))
+    return Lab(rows, trace, gpus), simulation
 
 
 def measure(gpus: int, days: int, ticks: int) -> None:
@@ -52,8 +61,7 @@ def measure(gpus: int, days: int, ticks: int) -> None:
     from scheduler.models import Decision
     from scheduler.tick.run import tick
 
-    lab = build_lab(gpus, days)
-    simulation = simulate(lab.budget, lab.trace, Options(gpus=gpus, until=days * clock.DAY))
+    lab, simulation = build_lab(gpus, days)
     # The ticks pass the end of an hour, when the part of the window that is not yet in the ledger is longest.
     begin = clock.floor_hour(clock.now()) - ticks * 4
     timings: dict[str, list[tuple[float, float]]] = defaultdict(list)
@@ -74,6 +82,7 @@ def measure(gpus: int, days: int, ticks: int) -> None:
         cluster, _ = people.set_up(lab)
         history.record_history(cluster, backend.observe())
         connection.cursor().execute("ANALYZE")
+        warm_up()
         for number in range(ticks + 1):
             traveller.shift(5)
             seen = backend.observe()

@@ -11,6 +11,7 @@ from gunicorn.app.base import BaseApplication
 
 from common.errors import Refused
 from fairhours import periodic
+from fairhours.startup import warm_up
 from scheduler.api.waiting import MOST_WAITERS
 
 PAGE_THREADS = 32
@@ -42,6 +43,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def serve(listener: socket.socket, *, processes: int, when_ready: Callable[[], None]) -> None:
     """Serve until a signal ends the process."""
+    warm_up()
     connection.close()  # a connection must not cross a fork
     if connection.vendor == "postgresql":
         # There are many more threads than PostgreSQL allows connections; most of them only wait.

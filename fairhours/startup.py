@@ -1,6 +1,7 @@
 """Gets Django and its database ready for a command."""
 
 import fcntl
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,17 @@ def start_django(*, migrate: bool = True) -> None:
                 call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
         except OperationalError as error:
             raise Refused(f"Can't use the database (DATABASE_URL): {error}") from error
+
+
+def warm_up() -> None:
+    """For a process that will tick: import everything, then put it out of the garbage collector's sight.
+
+    A full collection would otherwise walk all of Django every few ticks, and take as long as the tick.
+    """
+    from django.urls import get_resolver
+
+    get_resolver().url_patterns  # noqa: B018
+    gc.freeze()
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from common.errors import Refused
-from fairhours.startup import start_django
+from fairhours.startup import start_django, warm_up
 
 app = typer.Typer()
 
@@ -79,6 +79,7 @@ def _celery(command: str, *arguments: str) -> None:
 
     if not settings.REDIS_URL:
         raise Refused(f"`fairhours {command}` needs REDIS_URL. Without Redis, `fairhours serve` does it all.")
+    warm_up()
     typer.echo(f"Fairhours {command} is running.")
     celery.start(["--quiet", command, *arguments])
 
