@@ -7,7 +7,7 @@ from scheduler.engine.draft import Draft
 from scheduler.engine.index import IN_FLIGHT, INTERRUPTIBLE, PROTECTED, STARTING, Entry, Piece, Slot
 from scheduler.engine.lanes import HostSet
 
-STREAMS = "streams"  # in memory: the gangs whose hosts were passed on to them, by workload
+STREAMS = "streams"  # in memory: the big gangs whose hosts were cleared for them or passed on, by workload
 
 
 class Clearing(NamedTuple):
@@ -64,16 +64,25 @@ def _settled_at(draft: Draft, entry: Entry) -> int:
     run, entries, handover = entry.run, draft.state.entries, draft.settings.handover_seconds
     if run.phase is STARTING:
         wait = max((draft.grace(entries[victim]) for victim in run.waits_for if victim in entries), default=0)
-        return draft.now + wait + handover + entry.protection
+        protection = min(entry.workload.min_runtime, draft.settings.min_runtime_cap) if run.funded else 0
+        return draft.now + wait + handover + protection
     resized = draft.now + draft.grace(entry) + handover if run.resizing_to is not None else 0
     return max(run.protected_until if run.funded else 0, entry.workload.not_before, resized)
 
 
 def _must_yield(draft: Draft, piece: Piece, entry: Entry) -> bool:
-    """A reservation is a gang's remedy against smaller work. Any other run it must outrank, as always."""
-    other = piece.entry
-    if piece.tier < INTERRUPTIBLE or not (piece.gpus and other.run.funded and other.account):
+    """A reservation is a remedy against smaller work. Any other run must be outranked, as always.
+
+    Only a big gang also clears away the smaller work of a team that has had less of its share.
+    """
+    other, ratios = piece.entry.account, draft.ratios
+    if piece.tier < INTERRUPTIBLE or other is None or not (piece.gpus and piece.entry.run.funded):
         return True
-    if piece.gpus < entry.shape.gpus and (entry.shape.is_gang or other.account is entry.account):
-        return True
-    return draft.ratios.outranks(entry.charged, other.account)
+    mine, shape = entry.charged, entry.shape
+    if piece.gpus < shape.gpus:
+        if shape.is_big or other is mine:
+            return True
+        ours, theirs = (mine, other) if mine.team is other.team else (mine.team, other.team)
+        if ratios[ours][0] < ratios[theirs][0]:
+            return True
+    return ratios.outranks(mine, other)

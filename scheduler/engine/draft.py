@@ -18,11 +18,17 @@ _NOTHING: dict[str, Any] = {}
 class _OpenHosts(dict[int, HostSet]):
     """For each length of stay, the hosts that may take a new run."""
 
-    def __init__(self, up: HostSet, closures: dict[str, Closure], start: int) -> None:
-        self._up, self._closures, self._start = up, closures, start
+    def __init__(self, up: HostSet, closures: dict[str, Closure], start: int, short_stay: int) -> None:
+        self._up, self._closures, self._start, self._short_stay = up, closures, start, short_stay
+        self.sheltered: HostSet = 0  # open only for a short stay
+
+    def shelter(self, hosts: HostSet) -> None:
+        if hosts != self.sheltered:
+            self.sheltered = hosts
+            self.clear()
 
     def __missing__(self, stay: int) -> HostSet:
-        closed, until = 0, self._start + stay
+        closed, until = self.sheltered if stay > self._short_stay else 0, self._start + stay
         for hosts, deadline in self._closures.values():
             if until > deadline:
                 closed |= hosts
@@ -39,13 +45,16 @@ class Draft:
         self.ratios = Ratios(state)
         self.starts: dict[str, Start] = {}
         self.stops: list[Stop] = []
+        self.stops_noticed = 0  # how many of them the handover of hosts has looked at
         self.resizes: dict[str, Resize] = {}
         self.drained: list[str] = []
         self.reservations: dict[str, Reservation] = {}
         self.closures: dict[str, Closure] = {}  # by the workload that they are for, or that last had them
         longest_grace = max(self.settings.grace_seconds, self.settings.interactive_grace_seconds)
         self._start_at_latest = now + longest_grace + self.settings.handover_seconds
-        self.open_for = _OpenHosts(self.fleet.up, self.closures, self._start_at_latest)
+        self.open_for = _OpenHosts(
+            self.fleet.up, self.closures, self._start_at_latest, self.settings.express_runtime_seconds
+        )
 
     def finish(self) -> Plan:
         return Plan(

@@ -10,6 +10,8 @@ from scheduler.engine.state import EXPRESS_RUNS  # [user, gpus, since, protectio
 
 SPENT = "express_spent"  # in memory: the UTC `day`, and the GPU-seconds of its ended runs `by_user`
 
+HOSTS_PER_SHELTERED = 40
+
 
 class ExpressClaim(Claim):
     def covers(self, piece: Piece, host: int) -> bool:
@@ -38,6 +40,21 @@ def settle_express_runs(draft: Draft) -> None:
             spent[user] = spent.get(user, 0) + gpus * min(protection, draft.now - since)
     draft.remember(EXPRESS_RUNS, {workload: run for workload, run in runs.items() if workload not in gone})
     draft.remember(SPENT, {"day": draft.now // DAY, "by_user": spent} if spent else {})
+
+
+def shelter_hosts(draft: Draft) -> None:
+    """While the lane is in use, keep the last few interruptible hosts from work with long protection.
+
+    On a crowded cluster every run would otherwise be displaced the moment that its protection ends, and debug
+    work would find nothing that it may displace. The runs there go on, so no GPU stands idle for this.
+    """
+    few, sheltered = len(draft.slots) // HOSTS_PER_SHELTERED, 0
+    if few and draft.recall(SPENT).get("day", -2) >= draft.now // DAY - 1:
+        by_size, largest = draft.holdings.interruptible_by_size, draft.fleet.largest
+        room = sum([counts for gpus, counts in by_size.items() if gpus <= largest], draft.lanes.everywhere)
+        hosts = draft.lanes.having(room, largest, draft.open_for[draft.settings.express_runtime_seconds])
+        sheltered = hosts if hosts.bit_count() <= few else 0
+    draft.open_for.shelter(sheltered)
 
 
 def start_express(draft: Draft, *, waited: int = 0) -> bool:

@@ -34,7 +34,7 @@ class Settings:
     express_runtime_seconds: int = 900
     express_gpu_seconds_a_day: int = 8 * HOUR
     # How many reservations may stand at once: for workloads of several hosts, and of one.
-    gang_reservations: int = 4
+    gang_reservations: int = 6
     host_reservations: int = 2
 
 

@@ -30,7 +30,7 @@ class Holdings:
         self.unallocated_by_user: dict[str, int] = defaultdict(int)
         self.entries: set[Entry] = set()
         self.elastic: set[Entry] = set()
-        self.gangs: dict[str, Entry] = {}  # funded, and running on more than one host
+        self.big_gangs: dict[str, Entry] = {}  # funded and running
 
     def add(self, entry: Entry, tier: Tier) -> None:
         run = entry.run
@@ -52,12 +52,12 @@ class Holdings:
                 gpus = entry.shape.gpus
         entry.core = Piece(entry, tier, held, gpus)
         self._place(entry.core, 1)
-        self._note_gang(entry, entry.core)
+        self._note_gang(entry)
 
     def remove(self, entry: Entry) -> None:
         self.entries.remove(entry)
         self.elastic.discard(entry)
-        self.gangs.pop(entry.id, None)
+        self.big_gangs.pop(entry.id, None)
         for host in entry.releasing or ():
             del self.slots[host].releasing[entry.id]
         if entry.core:
@@ -74,11 +74,11 @@ class Holdings:
             core.tier = tier
             self._total(core, counts)
         core.tier = tier
-        self._note_gang(core.entry, core)
+        self._note_gang(core.entry)
 
-    def _note_gang(self, entry: Entry, core: Piece) -> None:
-        if len(core.hosts) > 1 and entry.account and entry.run.funded and entry.run.phase is RUNNING:
-            self.gangs[entry.id] = entry
+    def _note_gang(self, entry: Entry) -> None:
+        if entry.shape.is_big and entry.account and entry.run.funded and entry.run.phase is RUNNING:
+            self.big_gangs[entry.id] = entry
 
     def _numbered(self, hosts: Hosts) -> dict[int, int]:
         """A run can't hold more of a host than there is, whatever was reported."""

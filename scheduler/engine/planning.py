@@ -4,7 +4,7 @@ from scheduler.engine.decisions import Explanation, Plan
 from scheduler.engine.draft import Draft
 from scheduler.engine.drain import drain_hosts
 from scheduler.engine.elastic import grow_elastic
-from scheduler.engine.express import settle_express_runs, start_express
+from scheduler.engine.express import settle_express_runs, shelter_hosts, start_express
 from scheduler.engine.handover import notice_ended_gangs, pass_hosts_on
 from scheduler.engine.notices import protection_warnings, starving_workloads
 from scheduler.engine.policies import POLICIES, Policy
@@ -62,9 +62,10 @@ def _decide_more(draft: Draft, policy: Policy) -> bool:
 
 def _serve_with_exceptions(draft: Draft, policy: Policy) -> bool:
     """A new debug workload tries its ordinary turn first, since the express lane has a price."""
+    shelter_hosts(draft)
     return (
-        honour_reservations(draft)
-        or pass_hosts_on(draft)
+        pass_hosts_on(draft)
+        or honour_reservations(draft)
         or start_express(draft, waited=draft.settings.handover_seconds)
         or policy.serve()
         or start_express(draft)

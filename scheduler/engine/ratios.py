@@ -65,8 +65,10 @@ class Ratios(dict[Account, Ratio]):
         return [self[account] for account in leaf.lineage[1:]]
 
     def is_within_allocation(self, account: Account, also_promised: int = 0) -> bool:
+        """Both by what it has had, and by its ratio, which also counts what it is about to have."""
         _, _, used, entitled = self[account]
-        return used + also_promised < entitled
+        promised = account.promised_base - account.promised_gpus * self._now
+        return used + also_promised < entitled and used - promised <= entitled - account.look_ahead
 
     def leads(self, ratio: Ratio, other: Ratio) -> bool:
         """Is the other more than the margin higher? A tie never leads."""

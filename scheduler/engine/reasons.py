@@ -33,6 +33,7 @@ class Code(StrEnum):
     HOSTS_UNAVAILABLE = "hosts_unavailable"
     RESERVED = "reserved"
     HOSTS_RESERVED = "hosts_reserved"
+    KEPT_FOR_EXPRESS = "kept_for_express"
     PROTECTED = "protected"
     BEHIND = "behind"
     WITHIN_MARGIN = "within_margin"
@@ -88,6 +89,7 @@ _SENTENCES = {
         "The hosts that it could have are reserved for a large workload, "
         "and its minimum runtime would not end in time."
     ),
+    Code.KEPT_FOR_EXPRESS: "The last few hosts that it could take are left for the express lane.",
     Code.PROTECTED: "The GPUs that it could take are held by work that is still within its minimum runtime.",
     Code.BEHIND: f"The work that holds the GPUs ranks ahead of it: {_RANKS}.",
     Code.WITHIN_MARGIN: (

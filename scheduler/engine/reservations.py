@@ -3,16 +3,17 @@
 Protection ends at known times, so the promise needs no guess at how long anything runs.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import dataclass
 
 from scheduler.engine.caps import exceeded_cap
 from scheduler.engine.claims import Claim
-from scheduler.engine.clearing import soonest_hosts
+from scheduler.engine.clearing import STREAMS, soonest_hosts
 from scheduler.engine.decisions import Reservation
 from scheduler.engine.draft import Draft
-from scheduler.engine.index import Account, Closure, Entry, Line, Piece
+from scheduler.engine.index import Account, Closure, Entry, Piece
 from scheduler.engine.lanes import HostSet
+from scheduler.engine.queue import LinesByShape
 from scheduler.engine.reasons import Code, Reason
 from scheduler.engine.starting import try_start
 
@@ -22,17 +23,18 @@ COUNTS_ON = "counts_on"  # for one made by the last plan: a start of that plan, 
 SEARCH_AGAIN = "search_again"  # when to look for hosts again, after a search that found too few
 
 SEARCH_EVERY_SECONDS = 300
+ANY_WHOLE_HOST = ""  # in SEARCH_AGAIN, stands for every workload of one host
 
 
 @dataclass(slots=True)
 class ReservedClaim(Claim):
-    """Whatever is unprotected on its reserved hosts; and elsewhere, for a gang, any smaller such run."""
+    """Whatever is unprotected on its reserved hosts; and elsewhere, for a big gang, any smaller such run."""
 
     reserved: HostSet = 0
 
     def covers(self, piece: Piece, host: int) -> bool:
         shape = self.entry.shape
-        return (shape.is_gang and piece.gpus < shape.gpus) or self.draft.lanes.includes(self.reserved, host)
+        return (shape.is_big and piece.gpus < shape.gpus) or self.draft.lanes.includes(self.reserved, host)
 
     def stop_reason(self, victim: Piece) -> Reason:
         return Reason(Code.FOR_RESERVATION, self._numbers())
@@ -94,85 +96,82 @@ def start_ahead(draft: Draft, entry: Entry) -> bool:
     if not shape.fits(holdings.unprotected, among):
         return False
     claimed = reserved = 0
-    if shape.is_gang:
+    if shape.is_big:
         claimed = sum(counts for gpus, counts in holdings.interruptible_by_size.items() if gpus < shape.gpus)
     if entry.id in draft.reservations:
         reserved = draft.closures[entry.id].hosts
         claimed += draft.lanes.only_on(draft.state.accounts.root.interruptible - claimed, reserved)
     if not shape.fits(holdings.open + claimed, among):
         return False
-    return try_start(ReservedClaim(draft, entry, claimed, reserved=reserved))
+    started = try_start(ReservedClaim(draft, entry, claimed, reserved=reserved))
+    if started and shape.is_big:
+        draft.remember(STREAMS, {**draft.recall(STREAMS), entry.id: True})
+    return started
 
 
 def reserve_for_gangs(draft: Draft) -> bool:
-    """Start or reserve for one blocked gang, the largest first: it has the least chance without."""
-    gangs, unprotected = draft.state.queue.gangs, draft.holdings.unprotected
-    has_place = bool(gangs) and _count(draft, gangs=True) < draft.settings.gang_reservations
-    lines = [
-        line
-        for shape, lines in gangs.items()
-        if has_place or shape.fits(unprotected, shape.usable)
-        for line in lines
-    ]
-    candidates = deserving(draft, lines)
+    """For one blocked gang."""
+    gangs = draft.state.queue.gangs
+    if not gangs or _count(draft, gangs=True) >= draft.settings.gang_reservations:
+        return False
+    candidates = _deserving(draft, gangs)
     if len(candidates) > 1:
-        candidates.sort(key=lambda entry: (-entry.shape.gpus, draft.ratios.rank(entry.charged), entry.turn))
-    return any(start_ahead(draft, entry) or (has_place and _reserve(draft, entry)) for entry in candidates)
+        candidates.sort(key=lambda entry: _need(draft, entry))
+    return any(reserve(draft, entry) for entry in candidates)
+
+
+def _need(draft: Draft, entry: Entry) -> tuple[object, ...]:
+    """Big gangs first, as they have no chance without; then the team that has had least of its share."""
+    account = entry.charged
+    return not entry.shape.is_big, draft.ratios[account.team], draft.ratios.rank(account), entry.turn
 
 
 def reserve_whole_host(draft: Draft) -> bool:
-    """For the best-ranked workload of one host. If that finds none, the rest would hardly do better."""
-    whole_host = draft.state.queue.whole_host
-    if not whole_host or _count(draft, gangs=False) >= draft.settings.host_reservations:
+    """For the neediest workload of one host. If that finds none, the rest would hardly do better."""
+    whole_host, waits = draft.state.queue.whole_host, draft.recall(SEARCH_AGAIN)
+    if not whole_host or waits.get(ANY_WHOLE_HOST, 0) > draft.now:
         return False
-    candidates = deserving(draft, (line for lines in whole_host.values() for line in lines))
-    for depth in range(1, max((len(entry.charged.lineage) for entry in candidates), default=0)):
-        # Narrowing level by level spares the ratios of all but the best team's people.
-        nodes = [entry.charged.lineage[depth : depth + 1] for entry in candidates]
-        best = min({node[0] for node in nodes if node}, key=draft.ratios.__getitem__, default=None)
-        if best:
-            candidates = [entry for entry, node in zip(candidates, nodes, strict=True) if best in node]
-    return bool(candidates) and _reserve(draft, min(candidates, key=lambda entry: entry.turn))
+    if _count(draft, gangs=False) >= draft.settings.host_reservations:
+        return False
+    if not (candidates := _deserving(draft, whole_host)):
+        return False
+    team = min({entry.charged.team for entry in candidates}, key=draft.ratios.__getitem__)
+    ours = (entry for entry in candidates if entry.charged.team is team)
+    return reserve(draft, min(ours, key=lambda entry: _need(draft, entry)))
 
 
-def deserving(draft: Draft, lines: Iterable[Line]) -> list[Entry]:
-    """From each line whose team is within its allocation, the first that has no reservation yet."""
+def _deserving(draft: Draft, by_shape: LinesByShape) -> list[Entry]:
+    """The first of each line whose team is within its allocation. Its reservations count as promised time."""
+    reserved, waits, now = draft.reservations, draft.recall(SEARCH_AGAIN), draft.now
+    promised: dict[Account, int] = defaultdict(int)
+    for workload in reserved:
+        entry = draft.state.entries[workload]
+        promised[entry.charged.team] += entry.shape.gpus * entry.protection
     within: dict[Account, bool] = {}
     found = []
-    for line in lines:
-        team = line.key.account.team  # type: ignore[union-attr]
-        if team not in within:
-            within[team] = _is_within_allocation(draft, team)
-        if within[team]:
-            for entry in line.entries:
-                if entry.id not in draft.reservations:
+    for lines in by_shape.values():
+        for line in lines:
+            entry = line.entries[0]
+            if entry.account and entry.id not in reserved and waits.get(entry.id, 0) <= now:
+                team = entry.account.team
+                if team not in within:
+                    within[team] = draft.ratios.is_within_allocation(team, promised[team])
+                if within[team]:
                     found.append(entry)
-                    break
     return found
 
 
-def _is_within_allocation(draft: Draft, team: Account) -> bool:
-    """The protected time of its reservations counts as promised."""
-    _, _, used, entitled = draft.ratios[team]
-    if used < entitled:
-        for workload in draft.reservations:
-            entry = draft.state.entries[workload]
-            if entry.charged.team is team:
-                used += entry.shape.gpus * entry.protection
-    return used < entitled
-
-
-def _reserve(draft: Draft, entry: Entry) -> bool:
-    waits = draft.recall(SEARCH_AGAIN)
-    if waits.get(entry.id, 0) > draft.now:
-        return False
+def reserve(draft: Draft, entry: Entry) -> bool:
     among = entry.shape.usable & ~draft.closed_hosts()
     if not entry.shape.fits(draft.lanes.empty, among) or exceeded_cap(draft, entry):
         return False
+    if not entry.shape.is_big:
+        among &= ~draft.open_for.sheltered
     clearing = soonest_hosts(draft, entry, among)
     if clearing is None:
-        waits = {workload: moment for workload, moment in waits.items() if moment > draft.now}
-        draft.remember(SEARCH_AGAIN, {**waits, entry.id: draft.now + SEARCH_EVERY_SECONDS})
+        waits = {who: moment for who, moment in draft.recall(SEARCH_AGAIN).items() if moment > draft.now}
+        waits[entry.id if entry.shape.is_gang else ANY_WHOLE_HOST] = draft.now + SEARCH_EVERY_SECONDS
+        draft.remember(SEARCH_AGAIN, waits)
         return False
     names = [draft.slots[host].host.name for host in clearing.hosts]
     start_by = clearing.unprotected_at + clearing.grace + draft.settings.handover_seconds

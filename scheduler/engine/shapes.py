@@ -68,13 +68,15 @@ class Shape:
         # It can't start unless some host has this many GPUs for it.
         self.width = self._classes[-1][0] if self._classes else largest + 1
         self._width_everywhere = fleet.lanes.each[self.width]
-        self._fewest_hosts = gpus // max(1, each)
+        self.fewest_hosts = gpus // max(1, each)
+        # So many hosts that they could never all be had by rank: eight, or a sixteenth of a small cluster.
+        self.is_big = self.is_gang and self.fewest_hosts >= min(8, len(fleet.hosts) // 16)
 
     def fits(self, room: Room, among: HostSet) -> bool:
         hosts = (room - self._width_everywhere) & among  # `having`, written out: nothing is asked more often
         if not hosts or not self.is_gang:
             return hosts != 0
-        return hosts.bit_count() >= self._fewest_hosts and self.parts(room, among) is not None
+        return hosts.bit_count() >= self.fewest_hosts and self.parts(room, among) is not None
 
     def parts(self, room: Room, among: HostSet) -> list[Part] | None:
         """Largest hosts first. A later part's candidates may include hosts that an earlier part takes."""

@@ -56,7 +56,10 @@ class _Explainer:
             team = entry.charged.team
             numbers = {"node": team.path, "ratio": draft.ratios.shown(team)}
             return Reason(Code.PROTECTED, {"protected_until": self._clear_time(shape), **numbers})
-        if draft.closures and shape.fits(self._open + self._policy.claimable(entry), shape.usable):
+        room = self._open + self._policy.claimable(entry)
+        if shape.fits(room, draft.open_to(entry) | (shape.usable & draft.open_for.sheltered)):
+            return Reason(Code.KEPT_FOR_EXPRESS)
+        if draft.closures and shape.fits(room, shape.usable):
             return Reason(
                 Code.HOSTS_RESERVED, {"reserved_until": min(c.deadline for c in draft.closures.values())}
             )

@@ -1,6 +1,6 @@
 from common.clock import DAY, HOUR, MINUTE
 from scheduler.engine import Code
-from tests.support.engine import hosts, started
+from tests.support.engine import hosts, started, stopped
 
 DEBUG = 15 * MINUTE
 
@@ -79,3 +79,13 @@ def test_a_debug_workload_that_has_had_to_wait_gets_the_next_free_gpus():
         hosts(1).used({"a": 9}).queued("b", waited=HOUR).queued("a", 1, min_runtime=DEBUG, waited=MINUTE)
     )
     assert started(cluster.plan()) == ["a"]
+
+
+def test_while_the_lane_is_in_use_the_last_interruptible_host_is_left_for_it():
+    cluster = hosts(40).used({"a": 9, "b": 1}).running("b:rest", 312, protected=DAY).running("b:last")
+    assert stopped(cluster.queued("c", 4).plan()) == ["b:last"]
+    cluster.ended("c").queued("a:1", min_runtime=DEBUG).tick()
+    cluster.later(MINUTE).ended("a:1").tick()
+    result = cluster.later(HOUR).queued("c", 4).plan()
+    assert (result.stops, result.explanation.waits["c"].code) == ([], Code.KEPT_FOR_EXPRESS)
+    assert "a:2" in started(cluster.queued("a:2", min_runtime=DEBUG).plan())

@@ -1,4 +1,3 @@
-
 from common.clock import HOUR
 from scheduler.engine import Code, Reason, sentence
 from tests.support.engine import NOON, hosts

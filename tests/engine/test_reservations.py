@@ -55,8 +55,8 @@ def test_a_workload_smaller_than_a_host_gets_none():
     assert hosts(1).running("a", protected=HOUR).queued("b", 7).plan().reservations == []
 
 
-def test_only_a_few_stand_at_once_and_the_largest_gangs_get_them():
-    cluster = hosts(12, gang_reservations=2)
+def test_only_a_few_stand_at_once_and_the_teams_that_have_had_least_get_them():
+    cluster = hosts(12, gang_reservations=2).used({"b": 0.5})
     for number in range(12):
         cluster.running(f"a:{number}", protected=HOUR)
     cluster.queued("b", 16).queued("c", 24).queued("d", 32)
@@ -107,3 +107,25 @@ def test_the_hosts_of_a_stream_are_kept_briefly_for_its_next_gang():
     cluster.later(MINUTE).tick()
     assert cluster.ended("b:3").tick().is_empty
     assert started(cluster.later(2 * MINUTE).tick()) == ["c"]
+
+
+def full_of_small_work(gpus_wanted, used):
+    """On 64 hosts, a gang of four hosts or more is big. Team b asks; team a holds everything."""
+    cluster = hosts(64).used({"a": 0.8, "b": used}).queued("b", gpus_wanted)
+    for number in range(128):
+        cluster.running(f"a:{number}", 4, on={f"h{number // 2}": 4}, protected=HOUR)
+    return cluster
+
+
+def test_only_a_big_gang_clears_away_the_work_of_a_team_that_has_had_less():
+    assert len(full_of_small_work(16, used=0.75).plan().reservations) == 1
+    assert full_of_small_work(16, used=0.9).plan().reservations == []
+    assert len(full_of_small_work(32, used=0.9).plan().reservations) == 1
+
+
+def test_a_gang_that_a_teammate_stops_keeps_the_rest_of_its_hosts_for_its_return():
+    cluster = hosts(4, shares=dict.fromkeys(["p/ana", "p/bo", "q"])).used({"p/ana": 1, "q": 0.5})
+    cluster.running("p/ana", 24).running("q:1", 4, protected=HOUR).running("q:2", 4, protected=HOUR)
+    result = cluster.queued("p/bo", min_runtime=8 * HOUR).queued("q:3", 4, min_runtime=8 * HOUR).tick()
+    assert (started(result), stopped(result)) == (["p/bo"], ["p/ana"])
+    assert cluster.tick().reservations == [Reservation("p/ana", ("h1", "h2", "h3"), NOON + HOUR + LEEWAY)]
