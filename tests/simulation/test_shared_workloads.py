@@ -1,0 +1,109 @@
+"""The reference workloads, simulated by the command with its defaults and judged by the independent audit."""
+
+import json
+import subprocess
+import sys
+from functools import cache
+from statistics import mean
+
+import pytest
+
+from common.clock import HOUR
+from fairhours.cli.simulate import read_inputs
+from scheduler.engine import Settings
+from scheduler.simulation.options import Options
+from scheduler.simulation.simulator import simulate
+from tests.support.needs import ROOT, shared
+
+pytestmark = pytest.mark.xdist_group("shared-workloads")
+
+CLUSTERS = {"lab": (1024, 37, 2), "crowded": (1024, 37, 2), "philly": (1280, 61, 1)}  # GPUs, days, team depth
+FLOORS = {
+    "owed_delivered": {"lab": 0.995, "crowded": 0.992, "philly": 0.995},
+    "worst_team": {"lab": 0.97, "crowded": 0.97, "philly": 0.97},
+    "occupancy": {"lab": 0.99, "crowded": 0.99, "philly": 0.97},
+}
+CEILINGS = {
+    "debug_wait_p90": {"lab": 30, "crowded": 30},
+    "large_in_budget_wait_p90": {"lab": 6 * HOUR, "crowded": 8 * HOUR},
+    "funded_preemptions_per_1000_gpu_hours": {"lab": 13, "crowded": 17, "philly": 17},
+}
+# Hu et al. (SC'21) replayed each philly team alone, first in first out: its GPUs, and its mean wait.
+PUBLISHED = {
+    "vc0e4a51": (256, 101_473),
+    "vc103959": (64, 2_391),
+    "vc11cb48": (128, 74_040),
+    "vc2869ce": (128, 21_171),
+    "vc6c71a0": (256, 220),
+    "vc7f04ca": (256, 1_412),
+    "vcb436b2": (512, 544),
+    "vce13805": (128, 2_331),
+    "vced69ec": (64, 28),
+}
+
+
+def inputs(name):
+    return shared(f"workloads/{name}/budget.csv"), shared(f"workloads/{name}/trace.csv.gz")
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module", params=CLUSTERS)
+def results(request, tmp_path_factory):
+    """(name, summary.json, what the audit says)"""
+    name, out = request.param, tmp_path_factory.mktemp(request.param)
+    (budget, trace), (gpus, days, depth) = inputs(name), CLUSTERS[name]
+    both = ["--gpus", gpus, "--from-day", 7, "--team-depth", depth]
+    files = ["--budget", budget, "--trace", trace, "--out", out]
+    simulated = python("-m", "fairhours", "simulate", *files, "--days", days, *both)
+    assert simulated.returncode == 0, simulated.stderr
+    audited = python(shared("audit.py"), budget, trace, out / "runs.csv", "--to-day", days, *both)
+    assert audited.stdout, audited.stderr
+    return name, json.loads((out / "summary.json").read_text()), json.loads(audited.stdout)
+
+
+def test_no_rule_is_broken(results):
+    _, _, audit = results
+
+    assert audit["broken"] == {}
+
+
+def test_the_summary_agrees_with_the_audit(results):
+    _, summary, audit = results
+    figures = audit.keys() - {"broken", "hours"}
+
+    assert {key: summary[key] for key in figures} == pytest.approx(
+        {key: audit[key] for key in figures}, abs=1.1e-4
+    )
+    # We round each hour's allocation down to a whole GPU-second.
+    assert summary["hours"] == {team: pytest.approx(hours, abs=0.5) for team, hours in audit["hours"].items()}
+
+
+def test_the_figures_meet_their_targets(results):
+    name, _, audit = results
+
+    missed = {key: audit[key] for key, floor in FLOORS.items() if audit[key] < floor[name]}
+    missed |= {
+        key: audit[key] for key, ceiling in CEILINGS.items() if name in ceiling and audit[key] > ceiling[name]
+    }
+    assert missed == {}
+
+
+@cache
+def philly():
+    return read_inputs(*inputs("philly"))
+
+
+@pytest.mark.parametrize("team", PUBLISHED)
+def test_fifo_reproduces_the_published_mean_wait(team):
+    (budget, trace), (gpus, published) = philly(), PUBLISHED[team]
+    own = [workload for workload in trace if workload.account.startswith(f"{team}/")]
+    options = Options(
+        gpus=gpus, settings=Settings(policy="fifo", placement="best-fit"), tick=1, start_delay=0
+    )
+
+    lives = simulate(budget, own, options).lives.values()
+
+    assert mean(life.runs[0].start - life.joined for life in lives) == pytest.approx(published, abs=2)
