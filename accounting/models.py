@@ -18,9 +18,11 @@ LASTING = models.Q(until__gt=models.F("started") + clock.DAY)
 class Stretch(models.Model):
     """Some GPUs of one workload, from one moment to another."""
 
-    cluster = models.ForeignKey(Cluster, models.CASCADE, db_index=False, related_name="+")
+    # The database checks neither key: for a million imported rows, that would nearly double its time.
+    cluster = models.ForeignKey(
+        Cluster, models.CASCADE, db_index=False, db_constraint=False, related_name="+"
+    )
     workload = models.CharField(max_length=255)
-    # Nodes are archived, never deleted; checking each of a million imported rows would only cost time.
     account = models.ForeignKey(
         Node, models.DO_NOTHING, null=True, db_index=False, db_constraint=False, related_name="+"
     )

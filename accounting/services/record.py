@@ -122,14 +122,15 @@ def reopen_for_budget(*, cluster_id: int, since: int, **signal: Any) -> None:
 def _save(cluster: Cluster, model: type[Row], new: Sequence[Row], changed: Sequence[Row]) -> None:
     if not new and not changed:
         return
+    reported = [row for row in new if not row.source]
     with transaction.atomic(savepoint=False):
         # Even for the present hour: it may end, and be settled, before this transaction commits.
         moments = [each.started for each in new] + list(_changes(model, changed))
         if moments:
             reopen(cluster, min(moments))
         if changed:
-            update_rows(model, _COLUMNS[model], [(*_values(row), row.pk) for row in changed])
-        give_way(cluster, model, [row for row in new if not row.source])
+            update_rows(model, _COLUMNS[model], [(*_values(each), each.pk) for each in changed])
+        give_way(cluster, model, reported)
         _insert(cluster, model, list(map(_values, new)))
 
 
@@ -148,7 +149,8 @@ def _changes(model: type[Run | DemandSpan], changed: Sequence[Stretch]) -> Itera
 
 def _insert(cluster: Cluster, model: type[Row], rows: Sequence[Values]) -> None:
     if rows:
-        insert_rows(model, ("cluster_id", *_COLUMNS[model]), ((cluster.pk, *row) for row in rows))
+        key = (cluster.pk,)
+        insert_rows(model, ("cluster_id", *_COLUMNS[model]), (key + row for row in rows))
 
 
 def _values(row: Stretch) -> Values:
