@@ -38,7 +38,7 @@ class AddForm(forms.Form):
 class PeopleForm(forms.Form):
     people = forms.CharField(
         widget=forms.Textarea(attrs={"rows": 8, "spellcheck": "false"}),
-        help_text="User names, one a line or with commas between. A share may follow a name: ana 12.5%",
+        help_text="User names with commas between; or one to a line, with a share if you like: ana 12.5%",
     )
     equal = _equal_field()
     reason = reason_field()

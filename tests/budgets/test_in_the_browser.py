@@ -82,7 +82,7 @@ def test_a_manager_adds_staffs_renames_moves_and_archives_a_node(browser):
     submit(page, "Add", {"Name": "<b>data", "Share (%)": "20", "Reason": "New"})
     follow(page, "<b>data")
     follow(page, "Add people")
-    submit(page, "Add people", {"People": "eve 50 %\nfay, gus", "Reason": "Hired"})
+    submit(page, "Add people", {"People": "eve 50 %\nfay\ngus", "Reason": "Hired"})
     follow(page, "Name managers")
     submit(page, "Save", {"Managers": "eve", "Reason": "Leads it"})
     expect(page.get_by_text("Managed by eve.")).to_be_visible()

@@ -74,7 +74,9 @@ def test_a_pasted_list_is_read_as_meant(text, people):
     assert dict(read_people(text)) == people
 
 
-@pytest.mark.parametrize("text", ["ana\nben 120", "ana\nben, 10, cleo, 20", "ana\nben -5"])
+@pytest.mark.parametrize(
+    "text", ["ana\nben 120", "ana\nben, 10, cleo, 20", "ana\nben -5", "ana,5\nben,NaN", "ana,5\nTotal,5"]
+)
 def test_a_pasted_line_that_is_wrong_or_unclear_is_named(text):
     with pytest.raises(Refused, match="Line 2"):
         read_people(text)
