@@ -108,7 +108,9 @@ def main() -> None:
             parser.error("--keep needs DATABASE_URL, of a database for this alone")
         database = os.environ["DATABASE_URL"] if arguments.keep else stack.enter_context(scratch_database())
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        os.environ.update(DATABASE_URL=database, FAIRHOURS_DATA=folder, REDIS_URL="", FAIRHOURS_HOSTS="testserver")
+        os.environ.update(
+            DATABASE_URL=database, FAIRHOURS_DATA=folder, REDIS_URL="", FAIRHOURS_HOSTS="testserver"
+        )
         start_django()
         from django.contrib.auth.models import User
         from django.core.management import call_command

@@ -1,12 +1,16 @@
 """One colour for each team, on every page and chart."""
 
+from collections.abc import Mapping
+from functools import lru_cache
+
 from budgets.tree import Budget
 from common.charts import team_tone
 
 NO_TEAM = "faint"
 
 
-def team_tones(budget: Budget, team_depth: int) -> dict[int, str]:
+@lru_cache(maxsize=8)
+def team_tones(budget: Budget, team_depth: int) -> Mapping[int, str]:
     """The tone of every node: its team's, or grey above the teams.
 
     Teams take their turns in the order in which they were made, archived ones too, so that renaming,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -20,7 +19,7 @@ class NumberField(forms.DecimalField):
     default_error_messages = {"invalid": "Enter a number, such as 12.5."}
     is_percent = False
 
-    def to_python(self, value: Any) -> Decimal | None:
+    def to_python(self, value: Any) -> Any:
         if value is None or not str(value).strip():
             return None
         try:

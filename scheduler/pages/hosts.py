@@ -2,11 +2,14 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.safestring import SafeString
 from django.views.decorators.http import require_http_methods, require_safe
 
 from budgets.colours import NO_TEAM
@@ -15,6 +18,7 @@ from budgets.rights import require_admin
 from common.forms import refusals_on
 from common.paging import page_of
 from common.tables.downloads import csv_download
+from common.tables.writing import Rows
 from common.views import person
 from scheduler.models import Host, HostState
 from scheduler.pages.lines import Board
@@ -22,12 +26,11 @@ from scheduler.pages.tables import time_cell, workloads_csv
 from scheduler.services import hosts as services
 from scheduler.services.lifecycle import HOLDING
 
-HOSTS_A_PAGE = 256
+HOSTS_A_PAGE = 128
 MOST_CELLS = 64
 
 
-@dataclass(frozen=True)
-class Hold:
+class Hold(NamedTuple):
     """One run's GPUs on one host."""
 
     row_id: int
@@ -43,7 +46,7 @@ class Tile:
     holds: list[Hold]
     board: Board
 
-    @property
+    @cached_property
     def held(self) -> int:
         return sum(hold.gpus for hold in self.holds)
 
@@ -55,13 +58,14 @@ class Tile:
         protections = [] if self.host.drain_forced else [hold.protected_until for hold in self.holds]
         return max([self.board.now, *protections])
 
-    def cells(self) -> list[str]:
-        """The CSS classes of each GPU."""
+    def cells(self) -> SafeString:
+        """An element for each GPU. A loop in the template would take most of the page's time."""
         cells = []
         for hold in self.holds:
             tone = self.board.tones.get(hold.account or 0, NO_TEAM)
-            cells += [f"{hold.standing} {tone}"] * min(hold.gpus, MOST_CELLS)
-        return (cells + ["free"] * min(self.host.gpus - len(cells), MOST_CELLS))[:MOST_CELLS]
+            cells += [f'<i class="{hold.standing} {tone}"></i>'] * min(hold.gpus, MOST_CELLS)
+        cells += ['<i class="free"></i>'] * min(self.host.gpus - len(cells), MOST_CELLS)
+        return SafeString("".join(cells[:MOST_CELLS]))
 
 
 def _holds(board: Board) -> dict[str, list[Hold]]:
@@ -99,7 +103,7 @@ def hosts(request: HttpRequest, cluster: str) -> HttpResponse:
     known = sorted(board.cluster.hosts.defer("labels"), key=lambda host: _natural(host.name))
     tiles = [Tile(host, holds.get(host.name, []), board) for host in known]
     if "csv" in request.GET:
-        rows = (
+        rows: Rows = (
             [
                 tile.host.name,
                 tile.host.state,

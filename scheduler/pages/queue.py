@@ -5,6 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
+from accounting.models import FOREVER, Run
 from budgets.lookups import cluster_named
 from common.paging import page_of
 from scheduler.models import LIVE_STATES, WorkloadState
@@ -35,18 +36,14 @@ def queue(request: HttpRequest, cluster: str) -> HttpResponse:
         oldest=Min("queued_at", filter=queued),
         running=Count("id", filter=holding),
     )
-    held = sum(
-        sum(part["hosts"].values())
-        for parts in board.workloads(HOLDING).values_list("parts", flat=True)
-        for part in parts
-    )
+    open_runs = Run.objects.filter(cluster=board.cluster, until=FOREVER, source="")
     page = page_of(request, decisions if show == "decisions" else ids)
     context = {
         "board": board,
         "cluster": board.cluster,
         "data_as_of": board.status.ticked_at,
         "totals": totals,
-        "held_gpus": held,
+        "held_gpus": open_runs.aggregate(gpus=Sum("gpus", default=0))["gpus"],
         "longest_wait": None if totals["oldest"] is None else board.now - totals["oldest"],
         "show": show if show in ("running", "decisions") else "",
         "search": search,

@@ -3,12 +3,15 @@
 A wait is from joining the queue to the first start. Time that a workload was held is not in it.
 """
 
+from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import ceil
+from operator import sub
+from typing import Any
 
-from django.db.models import Max, Q, QuerySet
+from django.db.models import Case, Max, Q, QuerySet, Value, When
 
 from budgets.models import Cluster
 from budgets.timeline import budget_at
@@ -49,87 +52,70 @@ class Waits:
     classes: list[ClassWaits]
 
 
-def _class_of(gpus: int, min_runtime: int, interactive: bool, has_share: bool, host_gpus: int) -> str:
-    if not (min_runtime and has_share):
-        return "unallocated"
-    if interactive:
-        return "interactive"
-    if gpus <= host_gpus:
-        return "debug" if min_runtime <= Settings().express_runtime_seconds else "one host"
-    return "large" if gpus >= LARGE_GPUS else "several hosts"
+def _classified(cluster: Cluster, now: int) -> QuerySet[Any]:
+    no_share = [node.id for node in budget_at(cluster, now) if not node.cluster_share]
+    host_gpus = cluster.hosts.aggregate(most=Max("gpus", default=0))["most"]
+    first_that_fits = Case(
+        When(Q(min_runtime=0) | Q(account=None) | Q(account__in=no_share), then=Value("unallocated")),
+        When(interactive=True, then=Value("interactive")),
+        When(gpus__lte=host_gpus, min_runtime__lte=Settings().express_runtime_seconds, then=Value("debug")),
+        When(gpus__lte=host_gpus, then=Value("one host")),
+        When(gpus__gte=LARGE_GPUS, then=Value("large")),
+        default=Value("several hosts"),
+    )
+    return Workload.objects.filter(cluster=cluster, gpus__gt=0).annotate(kind=first_that_fits)
 
 
 def _percentile(ordered: list[int], part: float) -> int | None:
     return ordered[ceil(part * len(ordered)) - 1] if ordered else None
 
 
-def _depth(stays: list[tuple[int, int]], start: int, step: int) -> list[float]:
-    """A stay counts in full for the steps from its first to its last, less what it missed of those two."""
-    joined, missed = [0] * (STEPS + 1), [0] * (STEPS + 1)
-    for since, until in stays:
-        first, late = divmod(max(since - start, 0), step)
-        last, part = divmod(min(until - start, STEPS * step), step)
-        if (first, late) < (last, part):
-            joined[first] += 1
-            joined[last] -= 1
-            missed[first] += late
-            missed[last] -= part
-    return [
-        round(count - seconds / step, 2)
-        for count, seconds in zip(accumulate(joined), missed[:STEPS], strict=False)
-    ]
+def _time_since(moments: list[int], edges: range) -> list[int]:
+    """At each edge, the seconds that have passed since each earlier moment, summed."""
+    moments.sort()
+    sums = [0, *accumulate(moments)]
+    return [(count := bisect(moments, edge)) * edge - sums[count] for edge in edges]
+
+
+def _depth(joined: list[int], left: list[int], edges: range) -> list[float]:
+    """All waiting up to an edge is the time since workloads joined, less the time since they left."""
+    waited = map(sub, _time_since(joined, edges), _time_since(left, edges))
+    return [round((after - before) / edges.step, 2) for before, after in pairwise(waited)]
 
 
 def waits_by_class(cluster: Cluster, days: int) -> Waits:
     end = clock.now()
-    start, step = end - days * clock.DAY, days * clock.DAY // STEPS
-    with_share = {node.id for node in budget_at(cluster, end) if node.cluster_share}
-    host_gpus = cluster.hosts.aggregate(most=Max("gpus", default=0))["most"]
-    in_period = (
-        Q(first_started__gte=start) | Q(first_started=None, ended__gte=start) | Q(state=WorkloadState.QUEUED)
-    )
-    rows = Workload.objects.filter(in_period, cluster=cluster, gpus__gt=0).values_list(
-        "gpus",
-        "min_runtime",
-        "interactive",
-        "account_id",
-        "state",
-        "queued_at",
-        "first_started",
-        "first_wait",
-        "ended",
-    )
-    waits, stays, queued = defaultdict(list), defaultdict(list), defaultdict(list)
-    classes: dict[tuple[int, int, bool, bool], str] = {}
-    for gpus, min_runtime, interactive, account, state, queued_at, first_started, first_wait, ended in rows:
-        shape = gpus, min_runtime, interactive, account in with_share
-        name = classes.get(shape) or classes.setdefault(shape, _class_of(*shape, host_gpus))
-        if state == "queued":
-            queued[name].append(gpus)
-        if first_started is None:
-            if queued_at is not None:
-                stays[name].append((queued_at, ended or end))
-        elif first_started >= start and first_wait is not None:
-            waits[name].append(first_wait)
-            stays[name].append((first_started - first_wait, first_started))
+    edges = range(end - days * clock.DAY, end + 1, days * clock.DAY // STEPS)
+    workloads = _classified(cluster, end)
+    waits, joined, left, queued = (defaultdict[str, list[int]](list) for _ in range(4))
+    started = workloads.filter(first_started__gte=edges.start, first_wait__isnull=False)
+    for kind, moment, wait in started.values_list("kind", "first_started", "first_wait"):
+        waits[kind].append(wait)
+        joined[kind].append(moment - wait)
+        left[kind].append(moment)
+    unstarted = workloads.filter(first_started=None, queued_at__isnull=False)
+    waiting_or_gave_up = unstarted.filter(Q(state=WorkloadState.QUEUED) | Q(ended__gte=edges.start))
+    for kind, since, until in waiting_or_gave_up.values_list("kind", "queued_at", "ended"):
+        joined[kind].append(since)
+        left[kind].append(max(since, until or end))
+    for kind, gpus in workloads.filter(state=WorkloadState.QUEUED).values_list("kind", "gpus"):
+        queued[kind].append(gpus)
 
-    def figures(name: str) -> ClassWaits:
-        ordered = sorted(waits[name])
-        median, p90, longest = (_percentile(ordered, part) for part in (0.5, 0.9, 1))
-        depth = _depth(stays[name], start, step)
+    def figures(kind: str) -> ClassWaits:
+        ordered = sorted(waits[kind])
         return ClassWaits(
-            name,
-            CLASSES[name],
-            len(queued[name]),
-            sum(queued[name]),
-            len(ordered),
-            median,
-            p90,
-            longest,
-            depth,
+            name=kind,
+            meaning=CLASSES[kind],
+            queued=len(queued[kind]),
+            queued_gpus=sum(queued[kind]),
+            started=len(ordered),
+            median_seconds=_percentile(ordered, 0.5),
+            p90_seconds=_percentile(ordered, 0.9),
+            longest_seconds=_percentile(ordered, 1),
+            depth=_depth(joined[kind], left[kind], edges),
         )
 
-    return Waits(start, end, step, [figures(name) for name in CLASSES])
+    return Waits(edges.start, end, edges.step, [figures(kind) for kind in CLASSES])
 
 
 def starvations(cluster: Cluster, days: int) -> QuerySet[Starvation]:

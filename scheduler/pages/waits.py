@@ -10,6 +10,7 @@ from budgets.lookups import cluster_named
 from common.charts import chart_time, colour
 from common.paging import page_of
 from common.tables.downloads import csv_download
+from common.tables.writing import Rows
 from scheduler.pages.tables import time_cell
 from scheduler.pages.wait_figures import Waits, starvations, waits_by_class
 
@@ -58,7 +59,7 @@ def waits(request: HttpRequest, cluster: str) -> HttpResponse:
     period = request.GET["days"] if request.GET.get("days") in PERIODS else "7"
     events = starvations(found, int(period))
     if request.GET.get("csv") == "starvation":
-        rows = (
+        rows: Rows = (
             [
                 event.workload.key,
                 str(event.workload.account or ""),

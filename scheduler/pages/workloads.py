@@ -17,6 +17,7 @@ from common import clock
 from common.errors import Forbidden
 from common.paging import page_of
 from common.tables.downloads import csv_download, download
+from common.tables.writing import Rows
 from common.views import person
 from scheduler.api.workloads import find_workload
 from scheduler.models import ENDED_STATES, LIVE_STATES, Action, Decision, DecisionStatus, Workload
@@ -75,7 +76,7 @@ def _from_the_record(cluster: Cluster, key: str) -> Workload:
 
 
 def _runs_csv(key: str, runs: Iterable[Run]) -> HttpResponse:
-    rows = (
+    rows: Rows = (
         [
             time_cell(run.started),
             time_cell(run.ended),
