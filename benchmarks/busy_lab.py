@@ -9,6 +9,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 
 from accounting.models import RefundRequest, Run
+from accounting.services.record import settle
 from benchmarks.big_lab import SIZES, Shape
 from budgets.accounts import Account, Accounts
 from budgets.models import Change, Cluster, TimeRequest
@@ -34,6 +35,7 @@ def make_busy(cluster: Cluster, shape: Shape, days: int, queued: int) -> dict[st
     _paperwork(cluster, people, users, days)
     _go_live(cluster, people, shape.gpus, queued)
     things = _one_of_each(cluster, people)
+    settle(cluster, clock.now())  # as the service does every minute
     connection.cursor().execute("ANALYZE")
     return things
 
