@@ -42,6 +42,9 @@ def place(draft: Draft, entry: Entry, parts: list[Part], preferred: Container[st
     hosts: dict[int, int] = {}
     for count, gpus, candidates in parts:
         slots = [draft.slots[host] for host in draft.lanes.members(candidates) if host not in hosts]
+        if len(slots) == count:
+            hosts.update((slot.number, gpus) for slot in slots)
+            continue
         liked = [slot for slot in slots if slot.host.name in preferred] if preferred else []
         idle = [slot for slot in slots if not slot.releasing or slot.idle >= gpus]
         for group in (liked, idle, slots):

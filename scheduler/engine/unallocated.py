@@ -10,7 +10,9 @@ TURNS = "turns"  # in memory: [moment, workload] of each waiting user's last una
 
 def fill_with_unallocated(draft: Draft) -> None:
     while lines := _lines_that_fit(draft):
-        for line in sorted(lines, key=lambda line: _turn(draft, line)):
+        # A user's priorities must sort only that user's work, so users are told apart by name first.
+        users = {user: (standing(draft, user), user) for user in {line.key.user for line in lines}}
+        for line in sorted(lines, key=lambda line: (users[line.key.user], line.entries[0].turn)):
             entry = line.entries[0]
             if try_start(Claim(draft, entry, tier=None)):
                 _note_turn(draft, entry)
@@ -33,11 +35,6 @@ def standing(draft: Draft, user: str) -> tuple[int, int]:
     if entry and not entry.holding and not entry.workload.has_run:
         moment = -1  # that start was never carried out
     return draft.holdings.unallocated_by_user[user], moment
-
-
-def _turn(draft: Draft, line: Line) -> tuple[object, ...]:
-    """A user's priorities must sort only that user's work, so users are told apart by name first."""
-    return standing(draft, line.key.user), line.key.user, line.entries[0].turn
 
 
 def _note_turn(draft: Draft, entry: Entry) -> None:

@@ -16,6 +16,7 @@ from scheduler.engine import (
     HostState,
     Phase,
     Plan,
+    Reason,
     Resize,
     Start,
     Stop,
@@ -173,7 +174,7 @@ class SimulatedCluster:
     def _stop(self, live: _Live, run: SimulatedRun, stop: Stop) -> bool:
         if live.run is not run:
             return False
-        self._interrupt(live, run, "preempted", stop.reason.code)
+        self._interrupt(live, run, "preempted", stop.reason)
         return True
 
     def _resize(self, live: _Live, run: SimulatedRun, resize: Resize) -> bool:
@@ -181,7 +182,7 @@ class SimulatedCluster:
             return False
         is_stopping = self.state.entries[run.workload].run.phase == Phase.STOPPING
         if not is_stopping:
-            run.stopped_by = resize.reason.code
+            run.stop_reason = resize.reason
             self._end_run(live, run, "resized")
             self._begin_run(live, resize.hosts, run.protected_until, resize.reason.code)
         return not is_stopping
@@ -207,7 +208,7 @@ class SimulatedCluster:
             holding = self.state.entries[live.facts.id].holding
             if holding and (host in holding.hosts or host in (holding.resizing_to or ())):
                 if live.run:
-                    self._interrupt(live, live.run, "failed", Code.HOST_DOWN)
+                    self._interrupt(live, live.run, "failed", Reason(Code.HOST_DOWN, {"host": host}))
                 else:
                     live.start = None
                     self.state.put(live.facts)
@@ -232,8 +233,8 @@ class SimulatedCluster:
         if run.funded:
             self.window.charge(run.account, -run.gpus, self.now)
 
-    def _interrupt(self, live: _Live, run: SimulatedRun, outcome: str, why: Code) -> None:
-        run.stopped_by = why
+    def _interrupt(self, live: _Live, run: SimulatedRun, outcome: str, why: Reason) -> None:
+        run.stop_reason = why
         self._end_run(live, run, outcome)
         if not live.facts.resumable:
             self._leave(live)

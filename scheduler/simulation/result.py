@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from accounting.owed import Record, Timeline, Usage, tally
 from budgets.tree import Budget
-from scheduler.engine import Code, Reservation
+from scheduler.engine import Code, Reason, Reservation
 from scheduler.simulation.options import Options
 from scheduler.simulation.trace import TraceWorkload
 
@@ -21,7 +21,11 @@ class SimulatedRun:
     protected_until: int  # its start, if it is unallocated
     started_by: Code
     outcome: str = "running"  # or finished, preempted, cancelled, failed, resized
-    stopped_by: Code | None = None
+    stop_reason: Reason | None = None
+
+    @property
+    def stopped_by(self) -> Code | None:
+        return self.stop_reason.code if self.stop_reason else None
 
     @property
     def gpus(self) -> int:
