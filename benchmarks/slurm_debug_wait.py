@@ -14,7 +14,8 @@ from tests.agents.slurm.lab import SlurmLab
 from tests.support.service import wait_until
 
 GRACE_SECONDS = 5
-LONG_JOBS, BACKLOG, DEBUG_JOBS = 16, 8, 10  # of two GPUs each, on 32
+# Of one GPU each. The debug jobs are the one host's worth that the express lane allows a user.
+LONG_JOBS, BACKLOG, DEBUG_JOBS = 32, 4, 8
 SECONDS_APART = 2.3
 
 
@@ -22,12 +23,15 @@ def debug_waits(slurm: SlurmLab, partition: str, long_seconds: int) -> list[int]
     """The long jobs are past their minimum runtime, and sit out the whole grace period."""
 
     def submit(user: str, min_runtime: str, script: str) -> str:
-        options = (f"--partition={partition}", f"--account={ACCOUNTS[user]}", "--gpus=2", "--time=60")
+        options = (f"--partition={partition}", f"--account={ACCOUNTS[user]}", "--gpus=1", "--time=60")
         return slurm.sbatch(user, *options, f"--comment=min_runtime={min_runtime}", script=script)
 
-    for _ in range(LONG_JOBS + BACKLOG):
-        submit(HEAVY_USER, "1s", f"trap '' USR1; sleep {long_seconds}")
+    long_script = f"trap '' USR1; sleep {long_seconds}"
+    for _ in range(LONG_JOBS):
+        submit(HEAVY_USER, "1s", long_script)
     wait_until(lambda: count(slurm, "RUNNING") == LONG_JOBS, "the cluster is full")
+    for _ in range(BACKLOG):
+        submit(HEAVY_USER, "1h", long_script)  # too long to be taken for debug work
     jobs = []
     for _ in range(DEBUG_JOBS):
         time.sleep(SECONDS_APART)
