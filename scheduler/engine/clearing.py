@@ -47,7 +47,7 @@ def _in_order_of_clearing(draft: Draft, among: HostSet) -> Iterator[tuple[int, S
         last, is_stream = now, False
         for piece in slots[host].pieces:
             if piece.tier is PROTECTED:
-                until = piece.entry.holding.protected_until if piece.gpus else now  # type: ignore[union-attr]
+                until = piece.entry.run.protected_until if piece.gpus else now
             else:
                 until = _settled_at(draft, piece.entry) if piece.tier is IN_FLIGHT and piece.gpus else now
             if until > last:

@@ -85,5 +85,5 @@ def _move(draft: Draft, entry: Entry, hosts: dict[int, int]) -> bool:
         return False  # starts are already waiting for it to shrink
     else:
         earlier = draft.resizes.get(entry.id)
-        draft.resize(entry, hosts, for_workload=earlier and earlier.for_workload)
+        draft.resize(entry, hosts, for_workload=earlier.for_workload if earlier else None)
     return True

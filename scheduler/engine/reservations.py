@@ -44,7 +44,11 @@ class ReservedClaim(Claim):
 
     def _numbers(self) -> dict[str, object]:
         team = self.entry.charged.team
-        numbers = {"team": team.path, "ratio": self.draft.ratios.shown(team), "gpus": self.entry.shape.gpus}
+        numbers: dict[str, object] = {
+            "team": team.path,
+            "ratio": self.draft.ratios.shown(team),
+            "gpus": self.entry.shape.gpus,
+        }
         if reservation := self.draft.reservations.get(self.entry.id):
             numbers["start_by"] = reservation.start_by
         return numbers
