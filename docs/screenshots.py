@@ -11,10 +11,11 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
-from tests.support.browser import NO_GPU, PATIENCE_MS
+from tests.support.browser import NO_GPU
 from tests.support.service import Service
 
 IMAGES = Path(__file__).parent / "images"
+PATIENCE_MS = 300_000
 
 
 def sign_in(chromium: Browser, url: str, role: str, theme: str = "light") -> Page:
