@@ -16,10 +16,10 @@ from budgets.models import Cluster
 from budgets.timeline import budget_at
 from budgets.tree import Budget, BudgetNode
 from common import clock
+from common.charts import TEAM_COLOURS
 
 # A team that got at least this much of what it was owed was well served; under the second, badly.
 WELL_SERVED, BADLY_SERVED = 0.95, 0.8
-MOST_STACKED = 16
 
 
 class Line(NamedTuple):
@@ -117,10 +117,9 @@ class Report:
 
     @cached_property
     def stacked(self) -> list[Line]:
-        """The teams that a chart over time tells apart: those that were delivered the most."""
+        """The teams that a chart over time tells apart; none where there are more than it has colours."""
         teams = [line for line in self.compared if line.usage.delivered] if self.above_teams else []
-        largest = sorted(teams, key=lambda line: -line.usage.delivered)[:MOST_STACKED]
-        return sorted(largest, key=lambda line: line.node.path)
+        return sorted(teams, key=lambda line: line.node.path) if len(teams) <= TEAM_COLOURS else []
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -141,7 +140,7 @@ class Report:
 
     @cached_property
     def _idle(self) -> Counter[int]:
-        return idle_time(self.cluster, self.period, self.budget)
+        return idle_time(self.cluster, self.period, self.budget, self.node)
 
     def _active_children(self, parent: BudgetNode | None) -> list[BudgetNode]:
         """Archived ones too, if they had anything in the period."""

@@ -41,14 +41,16 @@ def runs_of(
     return runs.order_by("-until", "-started", "-pk")
 
 
-def idle_time(cluster: Cluster, period: Period, budget: Budget) -> Counter[int]:
-    """For each subtree, the GPU-seconds that its idle runs held and did not use.
+def idle_time(
+    cluster: Cluster, period: Period, budget: Budget, top: BudgetNode | None = None
+) -> Counter[int]:
+    """For each subtree from `top` down, the GPU-seconds that its idle runs held and did not use.
 
     It stays out of the ledger, since a run's mean utilisation moves with every report.
     """
     seconds = Least("until", period.end) - Greatest("started", period.start)
     unused = Sum((1 - F("utilisation")) * F("gpus") * seconds, output_field=FloatField())
-    by_account = runs_of(cluster, period, budget, None, Show.IDLE).order_by().values_list("account_id")
+    by_account = runs_of(cluster, period, budget, top, Show.IDLE).order_by().values_list("account_id")
     parents = parents_in(budget)
     idle: Counter[int] = Counter()
     for account, amount in by_account.annotate(unused=unused):

@@ -111,9 +111,9 @@ def use_over_time(report: Report, choice: Choice) -> Figure:
         rest = [total - part for total, part in zip(rest, own, strict=True)]
         data.append(area(choice.label(line.node), own, line.tone, showlegend=False))
     if not report.stacked:
-        data.append(area("Delivered", rest, report.tones.get(report.key, "accent")))
+        data.append(area("Delivered", rest, "accent" if report.above_teams else report.tones[report.key]))
     elif any(rest):
-        data.append(area("Other teams", rest, "muted"))
+        data.append(area("Outside any team", rest, "muted"))
     data += [
         area("Unallocated", (step.usage.unallocated for step in steps), "faint", fillpattern=HATCHED),
         trace(
