@@ -121,7 +121,10 @@ def _total(family: list[Entry]) -> Fraction:
 
 
 def _stand_already(entries: list[Entry], standing: Mapping[str, Fraction]) -> bool:
-    return all(abs(standing.get(entry.path, -1) - (entry.amount or 0)) <= SAME_SHARE for entry in entries)
+    return all(
+        entry.path in standing and abs(standing[entry.path] - (entry.amount or Fraction(0))) <= SAME_SHARE
+        for entry in entries
+    )
 
 
 def _is_rounded_whole(family: list[Entry]) -> bool:

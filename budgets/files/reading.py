@@ -137,7 +137,7 @@ def _without_totals(rows: list[Row], table: Table, reader: _RowReader) -> list[R
     )
     paths = {line: "/".join(filter(None, (row[column] for column in name_columns))) for line, row in rows}
     parents = {path.rpartition("/")[0] for path in paths.values()}
-    kept = []
+    kept: list[Row] = []
     for line, row in rows:
         parent, _, name = paths[line].rpartition("/")
         if not name and not parent and not any(row.values()):
