@@ -94,7 +94,7 @@ class Ratios(dict[Account, Ratio]):
 
     def shown(self, account: Account) -> float | None:
         _, _, used, entitled = self[account]
-        return round(used / entitled, 4) if entitled else None
+        return float(f"{used / entitled:.4g}") if entitled else None
 
 
 def parting(leaf: Account, other: Account) -> tuple[Account, Account]:

@@ -105,7 +105,9 @@ _SENTENCES = {
 
 def sentence(reason: Reason) -> str:
     """Plain text for the workload's owner. It names no time: show the MOMENTS beside it, in their zone."""
-    numbers = dict(reason.numbers)
-    for name in numbers.keys() & {"ratio", "other_ratio"}:
-        numbers[name] = "all" if numbers[name] is None else f"{numbers[name]:.0%}"
-    return _SENTENCES[reason.code].format_map(numbers)
+    ratios = {name: reason.numbers[name] for name in ("ratio", "other_ratio") if name in reason.numbers}
+    known = {ratio for ratio in ratios.values() if ratio is not None}
+    # As many decimals as it takes to tell them apart: on a new cluster both are close to nothing.
+    decimals = next((n for n in range(5) if len({f"{ratio:.{n}%}" for ratio in known}) == len(known)), 5)
+    shown = {name: "all" if ratio is None else f"{ratio:.{decimals}%}" for name, ratio in ratios.items()}
+    return _SENTENCES[reason.code].format_map(reason.numbers | shown)

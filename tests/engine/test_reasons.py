@@ -62,3 +62,8 @@ def test_starving_means_funded_within_budget_and_waiting_too_long():
     cluster.queued("p/ana:requeued", 1, waited=9 * HOUR, queued_since=NOON - HOUR)
     cluster.queued("p/bo:over", 1, waited=9 * HOUR).queued("q/cy:team over", 1, waited=9 * HOUR)
     assert cluster.plan().explanation.starving == ["p/ana:long"]
+
+
+def test_ratios_that_are_close_are_shown_with_enough_digits_to_tell_them_apart():
+    cluster = hosts(1, look_ahead_seconds=1).used({"a": 0.0001, "b": 0.0003}).running("a").queued("b", 1)
+    assert sentence(why(cluster, "b")).endswith("b has used 0.03% of its allocation and a 0.01%.")
