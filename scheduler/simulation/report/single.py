@@ -54,7 +54,8 @@ def _introduction(simulation: Simulation, summary: dict[str, Any]) -> str:
     return (
         f"{joined:,} workloads on {options.gpus:,} simulated GPUs, under the {settings.policy} policy with "
         f"{settings.placement} placement. Window {settings.window_seconds / DAY:g} days, "
-        f"minimum runtimes of up to {settings.min_runtime_cap / HOUR:g} h, margin {settings.margin_percent}%. "
+        f"minimum runtimes of up to {settings.min_runtime_cap / HOUR:g} h, "
+        f"margin {settings.margin_percent}%. "
         f"The figures cover day {summary['from_day']:g} to day {summary['to_day']:g}"
         f"{'; the charts fade the days before' if summary['from_day'] else ''}."
     )
