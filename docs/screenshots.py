@@ -19,10 +19,11 @@ PATIENCE_MS = 300_000
 
 
 def sign_in(chromium: Browser, url: str, role: str, theme: str = "light") -> Page:
-    page = chromium.new_page(base_url=url, viewport={"width": 1280, "height": 860}, color_scheme=theme)
+    page = chromium.new_page(base_url=url, viewport={"width": 1360, "height": 880}, color_scheme=theme)
     page.set_default_timeout(PATIENCE_MS)
     page.goto("/")
     page.get_by_role("button", name=role).click()
+    page.wait_for_load_state()
     return page
 
 

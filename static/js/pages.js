@@ -45,10 +45,6 @@
     if (question && !confirm(question)) event.preventDefault();
   });
 
-  document.addEventListener("change", (event) => {
-    event.target.closest("form[data-submit-on-change]")?.requestSubmit();
-  });
-
   document.addEventListener("keydown", (event) => {
     if (event.key === "Escape") document.querySelector(".switcher[open]")?.removeAttribute("open");
   });

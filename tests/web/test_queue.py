@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from common.clock import HOUR
+from tests.support.browser import PHONE
 from tests.support.lab import api_as, make_admin, signed_in
 from tests.support.live import BEN, DEV
 
@@ -68,3 +69,10 @@ def test_an_admin_watches_the_queue_move(browser, contest):
     expect(page.get_by_role("row", name="old")).to_contain_text("language/pretraining/ana")
     page.get_by_role("link", name="Running").click()
     expect(page.get_by_role("row", name="due")).to_contain_text("Protected until")
+
+
+@pytest.mark.browser
+def test_on_a_phone_the_reason_is_on_the_screen(browser, contest):
+    contest.step()
+    box = browser.open(PAGE, make_admin(), phone=True).locator("td.prose").bounding_box()
+    assert box["x"] + box["width"] <= PHONE["width"]
