@@ -1,7 +1,7 @@
 """One node's usage over a period, set beside that of the teams or people beneath it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -131,7 +131,7 @@ class Report:
         ]
 
     @cached_property
-    def tones(self) -> dict[int, str]:
+    def tones(self) -> Mapping[int, str]:
         return team_tones(budget_at(self.cluster, clock.now()), self.cluster.team_depth)
 
     @cached_property

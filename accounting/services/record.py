@@ -119,7 +119,7 @@ def reopen_for_budget(*, cluster_id: int, since: int, **signal: Any) -> None:
     Correction.objects.create(cluster_id=cluster_id, since=since)
 
 
-def _save(cluster: Cluster, model: type[Row], new: Sequence[Row], changed: Sequence[Row]) -> None:
+def _save(cluster: Cluster, model: type[Row], new: Sequence[Row], changed: Sequence[Stretch]) -> None:
     if not new and not changed:
         return
     reported = [row for row in new if not row.source]
