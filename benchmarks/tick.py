@@ -2,8 +2,8 @@
 
     python -m benchmarks.tick [--gpus 1024] [--days 8] [--ticks 200]
 
-A generated lab is simulated for some days, and recorded. Its cluster then goes on against the live service, on a
-clock that moves five seconds for each report and tick.
+A generated lab is simulated for some days, and recorded. Its cluster then goes on against the live service,
+on a clock that moves five seconds for each report and tick.
 """
 
 import argparse

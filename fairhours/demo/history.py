@@ -7,7 +7,10 @@ from common.batches import batches
 from fairhours.agents import wire
 from fairhours.agents.backend import Host, Observation
 from fairhours.demo.cluster import TraceCluster
+from scheduler.engine import MOMENTS
 from scheduler.intake.report import take_report
+from scheduler.models import Action, Decision, DecisionStatus
+from scheduler.reasons import Stored, compact, with_text
 from scheduler.simulation.options import Options
 from scheduler.simulation.result import Simulation
 from scheduler.simulation.trace import TraceWorkload
@@ -55,3 +58,30 @@ def record_history(cluster: Cluster, past: Observation) -> None:
         }
         take_report(cluster, report)
     settle(cluster, clock.now())
+
+
+def record_reasons(cluster: Cluster, simulation: Simulation, origin: int) -> None:
+    """The latest stops, as decisions that were carried out, so that pages can say why."""
+    ids = dict(cluster.workloads.values_list("key", "pk"))
+    Decision.objects.bulk_create(
+        Decision(
+            cluster=cluster,
+            action=Action.STOP,
+            workload_id=ids[run.workload],
+            hosts=dict(run.hosts),
+            reason=_dated(with_text(compact(run.stop_reason)), origin),
+            run=clock.to_rfc3339(origin + run.start),
+            grace_seconds=0,
+            status=DecisionStatus.DONE,
+            tick=0,
+            made_at=origin + run.end,
+            expires_at=origin + run.end,
+            closed_at=origin + run.end,
+        )
+        for run in simulation.runs
+        if run.stop_reason and run.outcome == "preempted" and run.end > simulation.end - 3 * clock.DAY
+    )
+
+
+def _dated(reason: Stored, origin: int) -> Stored:
+    return {name: value + origin if name in MOMENTS else value for name, value in reason.items()}

@@ -49,6 +49,7 @@ def launch(
     typer.echo("Recording them", err=True)
     cluster, settings.DEMO_USERS = people.set_up(lab)
     history.record_history(cluster, backend.observe())
+    history.record_reasons(cluster, simulation, origin)
     people.leave_a_request(cluster, settings.DEMO_USERS["researcher"])
     settings.DEMO = True
     url, token = f"http://127.0.0.1:{port}", issue_token(cluster, "simulated cluster", actor=None)[1]

@@ -24,7 +24,7 @@ REASON = "Demo data"
 
 def make_room() -> None:
     """Clear away an earlier demo. Anything else in the database may be someone's real data."""
-    if not (Cluster.objects.exists() or Node.objects.exists()):
+    if not (Cluster.objects.exists() or Node.objects.exists() or User.objects.exists()):
         return
     only_a_demo = (
         Change.objects.filter(reason=REASON, cluster__name=CLUSTER).exists()

@@ -88,7 +88,7 @@ class OrderingView(PulledView):
                 workload["start_by"] = clock.to_rfc3339(workload["start_by"])
         return {
             "tick": ordering.tick,
-            "as_of": ordering.as_of and clock.to_rfc3339(ordering.as_of),
+            "as_of": ordering.as_of or None,
             "mode": cluster.mode,
             "accounts": ordering.accounts,
             "workloads": ordering.workloads,
@@ -111,7 +111,7 @@ class DecisionsView(PulledView):
         listed = Decision.objects.filter(cluster=cluster, expires_at__gt=clock.now()).listed()
         facts = {
             "tick": status.tick,
-            "as_of": status.as_of,
+            "as_of": status.as_of or None,
             "mode": cluster.mode,
             "decisions": listed.select_related("workload") if enforced else [],
             "warnings": status.warnings if enforced else [],

@@ -84,7 +84,9 @@ class PastDecisionSerializer(DecisionSerializer):
 
 class TickSerializer(serializers.Serializer):
     tick = serializers.IntegerField()
-    as_of = MomentField(allow_null=True, help_text="`observed_at` of the newest report that the tick saw.")
+    as_of = serializers.DateTimeField(
+        allow_null=True, help_text="`observed_at` of the newest report that the tick saw."
+    )
     mode = serializers.CharField()
 
 

@@ -29,21 +29,23 @@ class Receipt:
 
 
 def take_report(cluster: Cluster, body: Any) -> Receipt:
-    report, rejected = parse_report(body, clock.now())
+    report, rejected, notes = parse_report(body, clock.now())
     with changing(cluster) as change:
         agent, _ = Agent.objects.get_or_create(cluster=cluster, name=report.agent)
-        receipt = Receipt(max(agent.sequence, report.sequence), rejected)
+        receipt = Receipt(max(agent.sequence, report.sequence), rejected, notes=notes)
         intake = WorkloadIntake(change, report)
+        still_held: set[tuple[str, int]] = set()
         if report.sequence > agent.sequence:
             _take_fresh(intake, report, agent, receipt)
         else:
-            _take_overtaken(intake, report, receipt)
+            still_held = _take_overtaken(intake, report, receipt)
         intake.runs.save()
     receipt.acknowledged = [
         {"workload": workload.id, "started": run.started.text}
         for workload in report.workloads
         for run in workload.runs
-        if run.ended is not None
+        if (run.ended is not None or workload.state not in HOLDING)
+        and (workload.id, run.started.moment) not in still_held
     ]
     return receipt
 
@@ -88,7 +90,8 @@ def _take_fresh(intake: WorkloadIntake, report: Report, agent: Agent, receipt: R
     agent.sequence, agent.reported_at = report.sequence, change.now
     agent.save()
     change.status.reported_at = change.now
-    change.status.observed_at = max(change.status.observed_at or 0, report.observed_at)
+    if report.observed_at >= clock.from_rfc3339(change.status.observed_at or report.observed.text):
+        change.status.observed_at = report.observed.text
 
 
 def _take_workloads(
@@ -110,15 +113,22 @@ def _take_workloads(
     return changed
 
 
-def _take_overtaken(intake: WorkloadIntake, report: Report, receipt: Receipt) -> None:
-    """A repeated or delayed report leaves live state alone, but may be the only word of a run."""
-    with_ends = [each for each in report.workloads if any(run.ended is not None for run in each.runs)]
-    for reported, known in _with_known(intake, report, with_ends, receipt):
+def _take_overtaken(intake: WorkloadIntake, report: Report, receipt: Receipt) -> set[tuple[str, int]]:
+    """A repeated or delayed report leaves live state alone, but may be the only word of a run.
+
+    Gives the runs whose end must be sent again, since live state has yet to hear of it.
+    """
+    with_runs = [each for each in report.workloads if each.runs]
+    still_held: set[tuple[str, int]] = set()
+    for reported, known in _with_known(intake, report, with_runs, receipt):
         workload = known or intake.describe(None, reported)
         if reported.state in ENDED_STATES and (known is None or _has_ended_the_same(known, reported)):
             intake.apply(workload, reported)
         else:
             intake.record_ended_runs(workload, reported)
+            still_held.update((workload.key, part["started"]) for part in workload.parts)
+            still_held.update((workload.key, run.started.moment) for run in reported.runs if not run.ended)
+    return still_held
 
 
 def _has_ended_the_same(known: Workload, reported: ReportedWorkload) -> bool:
@@ -133,9 +143,7 @@ def _with_known(
     """Pair each entry with the workload that we have, setting aside those that lack a size."""
     known = intake.change.workloads(each.id for each in entries)
     intake.runs.load(each.id for each in entries)
-    sizeless = {
-        each.id for each in entries if each.gpus is None and not (each.id in known and known[each.id].is_own)
-    }
+    sizeless = {each.id for each in entries if each.gpus is None and each.id not in known}
     if sizeless:
         receipt.rejected += [Rejection(key, "gpus: this field is required.") for key in sorted(sizeless)]
         report.workloads = [each for each in report.workloads if each.id not in sizeless]

@@ -26,8 +26,8 @@ LARGEST_NUMBER = 2**63 - 1
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
-    """A run's start, with the agent's own spelling of it."""
+class Spelled:
+    """A moment with the agent's own spelling of it, which may be finer than a second and is quoted back."""
 
     moment: int
     text: str
@@ -47,8 +47,8 @@ def _moment(text: Any, info: ValidationInfo) -> int:
     return moment
 
 
-def _start(text: Any, info: ValidationInfo) -> Start:
-    return Start(_moment(text, info), text)
+def _spelled(text: Any, info: ValidationInfo) -> Spelled:
+    return Spelled(_moment(text, info), _one_line(text))
 
 
 def _storable(text: str) -> str:
@@ -71,6 +71,7 @@ def _number_as_text(value: Any) -> Any:
 _DATE_TIME = WithJsonSchema({"type": "string", "format": "date-time"})
 _STORABLE = AfterValidator(_storable)
 Moment = Annotated[int, PlainValidator(_moment), _DATE_TIME]
+SpelledMoment = Annotated[Spelled, PlainValidator(_spelled), _DATE_TIME]
 Name = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_one_line)]
 Remark = Annotated[str, Field(max_length=10_000), _STORABLE]
 Gpus = Annotated[int, Field(ge=0, le=MOST_GPUS)]
@@ -78,7 +79,7 @@ HostGpus = Annotated[int, Field(ge=0, le=MOST_HOST_GPUS)]
 
 
 class ReportedRun(BaseModel):
-    started: Annotated[Start, PlainValidator(_start), _DATE_TIME]
+    started: SpelledMoment
     ended: Moment | None = None
     hosts: dict[Name, HostGpus]
     outcome: Literal["finished", "preempted", "cancelled", "failed", "resized", "running"] | None = None
@@ -97,7 +98,7 @@ class ReportedWorkload(BaseModel):
         None, description="A node's path, or the bare name of a node under which the user has one."
     )
     user: Annotated[str, Field(max_length=150), _STORABLE] | None = None
-    gpus: Gpus | None = Field(None, description="Required, but for a workload submitted over REST.")
+    gpus: Gpus | None = Field(None, description="Required at first. Without it, the contract stays as it is.")
     min_runtime: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = Field(
         None, description="Seconds. Absent: the cluster's default. 0: unallocated."
     )
@@ -138,11 +139,15 @@ class DecisionResult(BaseModel):
 class Report(BaseModel):
     agent: Annotated[str, Field(min_length=1, max_length=200), _STORABLE]
     sequence: Annotated[int, Field(ge=0, le=LARGEST_NUMBER)]
-    observed_at: Moment
+    observed: SpelledMoment = Field(alias="observed_at")
     complete: bool = False
     hosts: list[ReportedHost] | None = None
     workloads: list[ReportedWorkload] = []
     results: list[DecisionResult] = []
+
+    @property
+    def observed_at(self) -> int:
+        return self.observed.moment
 
     @model_validator(mode="after")
     def _hosts_are_distinct(self) -> Self:
@@ -162,7 +167,8 @@ class Rejection:
     error: str
 
 
-def parse_report(body: Any, now: int) -> tuple[Report, list[Rejection]]:
+def parse_report(body: Any, now: int) -> tuple[Report, list[Rejection], list[dict[str, str]]]:
+    """Gives the report, the workloads set aside, and notes on others."""
     if not isinstance(body, dict):
         raise Refused("A report is a JSON object.", field="body")
     entries = body.get("workloads", [])
@@ -175,20 +181,33 @@ def parse_report(body: Any, now: int) -> tuple[Report, list[Rejection]]:
         field, sentence = _first_fault(error, "")
         raise Refused(sentence, field=field or "hosts") from None
 
-    rejections = []
+    rejections, notes = [], []
     seen: set[str] = set()
     for index, entry in enumerate(entries):
         try:
             workload = ReportedWorkload.model_validate(entry, context=context)
         except ValidationError as error:
-            rejections.append(Rejection(_id_of(entry), _first_fault(error, f"workloads[{index}]")[1]))
-            continue
+            sentence = _first_fault(error, f"workloads[{index}]")[1]
+            if not (mended := _without_remarks(entry, context)):
+                rejections.append(Rejection(_id_of(entry), sentence))
+                continue
+            workload = mended
+            notes.append({"id": workload.id, "note": f"{sentence} It was taken in without that."})
         if workload.id in seen:
             rejections.append(Rejection(workload.id, f"workloads[{index}].id: it is listed twice."))
         else:
             seen.add(workload.id)
             report.workloads.append(workload)
-    return report, rejections
+    return report, rejections, notes
+
+
+def _without_remarks(entry: Any, context: dict[str, int]) -> ReportedWorkload | None:
+    """A bad reading must not hide a run, or its GPUs would look free."""
+    try:
+        remarks = {"utilisation": None, "note": None, "exit_status": None}
+        return ReportedWorkload.model_validate({**entry, **remarks}, context=context)
+    except (TypeError, ValidationError):
+        return None
 
 
 def _id_of(entry: Any) -> str | None:

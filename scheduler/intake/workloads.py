@@ -29,6 +29,8 @@ class WorkloadIntake:
                 workload.exit_status = reported.exit_status
                 workload.note = reported.note or ""
             return workload
+        elif reported.gpus is None:
+            return workload  # the entry tells only of its state and runs
         elif workload.state in ENDED_STATES and (reported.submitted or 0) > workload.submitted:
             # Backends reuse ids: this is another workload.
             workload.first_started = workload.first_wait = None
@@ -76,8 +78,10 @@ class WorkloadIntake:
             return
 
         if (begun or parts_before) and not self._own_parts(workload):
+            verdict = _verdict(reported)
             # A part often crashes because its peers were stopped first; that is still a preemption.
-            verdict = State.QUEUED if reported.state == State.FAILED and being_stopped else reported.state
+            if verdict == State.FAILED and being_stopped:
+                verdict = State.QUEUED
             if verdict in (State.QUEUED, State.FAILED, State.CANCELLED):
                 foretell(workload, verdict)
         if begun and workload.state == State.QUEUED:
@@ -95,12 +99,14 @@ class WorkloadIntake:
     def vanish(self, workload: Workload, moment: int) -> None:
         """A complete report left it out."""
         parts = self._own_parts(workload)
+        being_stopped = bool(self.change.decisions_on(workload.key, Action.STOP, Action.RESIZE))
         for part in parts:
             self.runs.end_part(workload, part, moment, "failed" if workload.is_own else "finished")
         workload.fingerprint = ""
         close_what_is_done(self.change, workload, {})
         if workload.is_own:
-            foretell(workload, State.QUEUED)
+            # It may have finished unseen, so it runs again only if we asked for it to stop.
+            foretell(workload, State.QUEUED if being_stopped else State.FAILED)
             advance(self.change, workload, moment)
         elif workload.parts:
             workload.agent = workload.parts[0]["agent"]
@@ -134,7 +140,7 @@ class WorkloadIntake:
             elif same:
                 same[0].update(agent=self.agent, hosts=run.hosts)
                 self._sample_utilisation(run, same[0], reported)
-            else:
+            elif is_new or reported.state in HOLDING:
                 self.runs.end(run, None, "")
                 workload.parts.append(part_of(run, reported_run.started.text))
                 self._sample_utilisation(run, workload.parts[-1], reported)
@@ -157,7 +163,9 @@ class WorkloadIntake:
             run.hosts, run.gpus = told.hosts, sum(told.hosts.values())
             self.runs.touch(run)
         cut_short_by_a_host = run.outcome == "failed" and (run.ended or 0) < (told.ended or 0)
-        if told.ended is not None and not (cut_short_by_a_host and self._was_on_a_failed_host(run)):
+        if told.ended is not None and not (
+            cut_short_by_a_host and (told.outcome == "failed" or self._was_on_a_failed_host(run))
+        ):
             outcome = told.outcome if told.outcome not in (None, "running") else None
             self.runs.end(run, told.ended, outcome or _implied_outcome(reported))
         if known is None and reported.utilisation is not None:
@@ -207,6 +215,14 @@ class WorkloadIntake:
 
     def _own_parts(self, workload: Workload) -> list[Part]:
         return [part for part in workload.parts if part["agent"] == self.agent]
+
+
+def _verdict(reported: ReportedWorkload) -> str:
+    """What an agent whose part has ended says should follow. Its state may lag behind its run."""
+    if reported.state in (State.QUEUED, *ENDED_STATES) or not reported.runs:
+        return reported.state
+    outcome = max(reported.runs, key=lambda run: run.started.moment).outcome or "preempted"
+    return State.QUEUED if outcome == "preempted" else outcome
 
 
 def _implied_outcome(reported: ReportedWorkload) -> str:

@@ -12,13 +12,13 @@ class ClusterStatus(models.Model):
     # Rises with each such write and is stamped on the rows written, so a tick can ask what it missed.
     revision = models.BigIntegerField(default=0)
     reported_at = models.BigIntegerField(null=True)  # by the server's clock
-    observed_at = models.BigIntegerField(null=True)  # by the agents' clocks
+    observed_at = models.CharField(max_length=64, default="")  # of the newest report, as it was spelled
     capacity_since = models.BigIntegerField(default=0)
     submissions = models.BigIntegerField(default=0)  # numbers the workloads of our own queue
 
     tick = models.BigIntegerField(default=0)
     ticked_at = models.BigIntegerField(null=True)
-    as_of = models.BigIntegerField(null=True)  # observed_at, as the last tick saw it
+    as_of = models.CharField(max_length=64, default="")  # observed_at, as the last tick saw it
     memory = models.JSONField(default=dict)  # the engine's own notes from one plan to the next
     warnings = models.JSONField(default=list)
     # The budget against which accounts and demand were last checked; 0 until there has been one.
@@ -37,7 +37,7 @@ class Ordering(models.Model):
 
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="ordering")
     tick = models.BigIntegerField(default=0)
-    as_of = models.BigIntegerField(null=True)
+    as_of = models.CharField(max_length=64, default="")
     # [{"path", "rank", "usage_ratio", "cluster_share"}], best first
     accounts = models.JSONField(default=list)
     # [{"id", "rank"}], with "start_by" where hosts are reserved; best first

@@ -105,6 +105,9 @@ def close_host_decisions(change: Change) -> None:
         if host is None:
             change.close(decision, DecisionStatus.WITHDRAWN)
         elif decision.action != wanted_action(host, empty=True):
+            if decision.action == Action.DRAIN and host.drained_at is not None:
+                host.drain_delivered = True
+                change.touch_host(host)
             aim = HostState.DRAINING if decision.action == Action.DRAIN else HostState.UP
             change.close(decision, DecisionStatus.DONE if host.state == aim else DecisionStatus.WITHDRAWN)
 

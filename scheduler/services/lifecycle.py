@@ -29,8 +29,9 @@ def move_to(change: Change, workload: Workload, state: str, moment: int, *, sinc
     workload.ended = moment if state in ENDED_STATES else None
     if workload.parts:
         workload.last_hosts = workload.hosts
-    if state not in ASKING:
-        for decision in change.decisions_on(workload.key, Action.START, Action.RESIZE):
+    if state not in HOLDING:
+        moot = [Action.RESIZE] if state == State.QUEUED else [Action.START, Action.RESIZE]
+        for decision in change.decisions_on(workload.key, *moot):
             change.close(decision, DecisionStatus.WITHDRAWN)
     note_demand(change, workload, moment, since=since)
     change.touch_workload(workload)
@@ -88,8 +89,6 @@ def close_what_is_done(change: Change, workload: Workload, new_hosts: dict[str, 
             change.close(decision, DecisionStatus.DONE)
             if decision.action == Action.START:
                 workload.failures = 0
-        elif decision.action == Action.RESIZE and not runs and not workload.is_own:
-            change.close(decision, DecisionStatus.WITHDRAWN)
 
 
 def give_up(change: Change, decision: Decision, status: str, error: str = "") -> None:

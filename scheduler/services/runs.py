@@ -51,7 +51,7 @@ class RunBook:
             hosts=dict(hosts),
             started=started,
         )
-        if before := self._resized_into(workload, started):
+        if before := self._resized_into(workload, agent, started):
             run.account_id, run.funded = before.account_id, before.funded
             run.protected_until = before.protected_until
         else:
@@ -96,8 +96,11 @@ class RunBook:
             changed=[run for run in runs if run.pk],
         )
 
-    def _resized_into(self, workload: Workload, started: int) -> Run | None:
+    def _resized_into(self, workload: Workload, agent: str, started: int) -> Run | None:
         earlier = [run for run in self.runs_of(workload.key) if run.started <= started]
+        own = max((run for run in earlier if run.agent == agent), key=lambda run: run.started, default=None)
+        if own and own.outcome == "resized" and workload.state in ("running", "stopping"):
+            return own
         last = max(earlier, key=lambda run: run.started, default=None)
         # A host that joins a growing gang may report before the others have ended their runs.
         growing = last and last.ended is None and self._change.decisions_on(workload.key, "resize")

@@ -6,7 +6,7 @@ from typing import Any
 
 from budgets.models import Cluster
 from common.clock import DAY, MINUTE
-from scheduler.engine import Plan
+from scheduler.engine import Code, Plan
 from scheduler.models import Action, Decision, DecisionStatus, HostState
 from scheduler.models.workloads import hosts_of
 from scheduler.reasons import Stored, compact, service_reason, with_text
@@ -23,10 +23,11 @@ REPAIR_PATIENCE_SECONDS = 7 * DAY
 HOST_REASONS = {Action.DRAIN: "drain_asked", Action.REPAIR: "drained", Action.RESUME: "back_in_service"}
 
 
-def drop_dead_decisions(change: Change) -> bool:
+def drop_dead_decisions(change: Change, snapshot: Snapshot) -> bool:
     """Close those that have timed out or can't be carried out. Whether there were any."""
     enforced = change.cluster.mode == Cluster.Mode.ENFORCE
     dropped = False
+    held = _gpus_held(snapshot) if change.decisions() else Counter()
     for decision in change.decisions():
         if decision.closed_at is not None:  # along with an earlier one
             continue
@@ -35,8 +36,8 @@ def drop_dead_decisions(change: Change) -> bool:
         elif decision.expires_at <= change.now:
             waited = decision.status == DecisionStatus.WAITING  # no fault of its own, so no backing off
             give_up(change, decision, DecisionStatus.WITHDRAWN if waited else DecisionStatus.EXPIRED)
-        elif lost := _lost_host(change, decision):
-            give_up(change, decision, DecisionStatus.WITHDRAWN, f"{lost} is out of service")
+        elif why := _why_moot(decision, snapshot, held):
+            give_up(change, decision, DecisionStatus.WITHDRAWN, why)
         else:
             continue
         dropped = True
@@ -123,13 +124,35 @@ def decide_hosts(change: Change, snapshot: Snapshot, plan: Plan, missed: Missed)
             )
 
 
-def _lost_host(change: Change, decision: Decision) -> str | None:
-    if decision.action != Action.START:
+def _gpus_held(snapshot: Snapshot) -> Counter[str]:
+    held: Counter[str] = Counter()
+    for row in snapshot.workloads.values():
+        for part in row.parts:
+            held.update(part["hosts"])
+    return held
+
+
+def _why_moot(decision: Decision, snapshot: Snapshot, held: Counter[str]) -> str | None:
+    row = snapshot.workloads.get(decision.workload_key or "")
+    if row is None:
         return None
-    # A listed start may be under way already; on a draining host it then runs out its protection.
-    unusable = [HostState.DOWN, *[HostState.DRAINING] * (decision.status == DecisionStatus.WAITING)]
-    hosts = change.hosts
-    return next((name for name in decision.hosts if name not in hosts or hosts[name].state in unusable), None)
+    if decision.action == Action.START:
+        for name, gpus in decision.hosts.items():
+            host = snapshot.hosts.get(name)
+            if host is None or host.state == HostState.DOWN:
+                return f"{name} is down"
+            if decision.hosts_started:  # a gang that is under way goes on
+                continue
+            if host.state == HostState.DRAINING:
+                return f"{name} is draining"
+            if decision.status == DecisionStatus.LISTED and gpus and held[name] + gpus > host.gpus:
+                return f"other work has taken the GPUs of {name}"
+    # These two stops override protection, so they must not outlive their cause.
+    elif decision.reason["code"] in (Code.HOST_DOWN, Code.FORCED_DRAIN) and row.state != "stopping":
+        host = snapshot.hosts.get(decision.reason["host"])
+        if host and host.state != HostState.DOWN and not host.drain_forced:
+            return f"{host.name} is back"
+    return None
 
 
 def _stop(change: Change, row: WorkloadRow, grace_seconds: int, reason: Stored) -> None:

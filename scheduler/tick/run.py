@@ -61,7 +61,7 @@ def _claim(snapshot: Snapshot) -> bool:
 
 def _decide(change: Change, snapshot: Snapshot, plan: engine.Plan) -> engine.Plan | None:
     """Gives the part of the plan that became decisions."""
-    if decisions.drop_dead_decisions(change):
+    if decisions.drop_dead_decisions(change, snapshot):
         request_tick(change.cluster.pk)  # the plan counted on them
         return None
     if change.cluster.mode != Cluster.Mode.ENFORCE:

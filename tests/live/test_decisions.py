@@ -203,3 +203,22 @@ def test_a_ticks_queries_do_not_grow_with_the_cluster(backend):
         return len(captured)
 
     assert queries(2) == queries(20)
+
+
+def test_as_of_is_the_newest_reports_time_as_it_was_spelled(backend):
+    site = backend()
+    site.report(observed_at="2026-03-02T00:00:00.25+00:00")
+    tick(site.cluster.pk)
+    assert site.get("ordering")["as_of"] == site.get("decisions")["as_of"] == "2026-03-02T00:00:00.25+00:00"
+
+
+def test_a_listed_start_is_withdrawn_when_other_work_takes_its_gpus(backend):
+    site = backend().queue("a")
+    site.step()
+    assert site.running("intruder", DEV, {"n1": 8}).step() == site.step() == []
+
+
+def test_a_runs_gpus_stay_its_own_between_the_two_halves_of_a_resize(backend):
+    site = backend().running("elastic", ANA, {"n1": 8}, min_gpus=2).wait(60).queue("b", DEV, gpus=4)
+    site.step()
+    assert ("start", "c") not in brief(site.wait(1).end("elastic", "resized").queue("c", DEV, gpus=4).step())

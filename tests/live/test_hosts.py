@@ -95,3 +95,20 @@ def test_a_host_can_be_removed_only_once_it_is_silent_and_its_runs_end_at_its_la
     assert admin.delete(f"{site.url}hosts/n1/").status_code == 409
     assert admin.delete(f"{site.wait(HOUR).url}hosts/n1/").status_code == 204
     assert (hours(site, "delivered"), site.get("hosts")["results"]) == (8, [])
+
+
+def test_a_stop_for_a_failed_host_is_withdrawn_when_the_host_turns_out_to_be_well(backend):
+    site = backend().running("a", ANA, {"n1": 8})
+    site.hosts["n1"]["state"] = "down"
+    assert brief(site.step()) == [("stop", "a")]
+    site.hosts["n1"]["state"] = "up"
+    assert site.wait(5).step() == []
+
+
+def test_an_outage_is_not_charged_when_the_rebooted_host_reports_the_failure_late(backend):
+    site = backend().running("a", ANA, {"n1": 8})
+    site.wait(HOUR).hosts["n1"]["state"] = "down"
+    site.report()
+    site.wait(HOUR).hosts["n1"]["state"] = "up"
+    site.end("a", "failed").report()
+    assert hours(site, "delivered") == 8

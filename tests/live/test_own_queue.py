@@ -103,3 +103,19 @@ def test_one_that_is_not_resumable_ends_when_it_is_preempted(backend):
     site.settle()
     assert site.wait(1).queue("funded").settle() == [("stop", "w1"), ("start", "funded")]
     assert Workload.objects.get(key="w1").state == "failed"
+
+
+def test_one_that_vanishes_while_running_is_not_run_again(backend):
+    site = backend()
+    submit(site)
+    site.settle()
+    site.wait(1).workloads.clear()
+    assert (site.step(), state()) == ([], "failed")
+
+
+def test_a_preempted_one_is_queued_again_even_if_its_agent_still_calls_it_stopping(backend):
+    site = backend()
+    submit(site)
+    site.settle()
+    site.wait(1).end("w1", "preempted", state="stopping").report()
+    assert state() == "queued"

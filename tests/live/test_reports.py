@@ -210,7 +210,7 @@ def test_a_malformed_report_names_the_field_and_changes_nothing(backend, fault, 
     ("fault", "field"),
     [
         ({"gpus": -1}, "workloads[0].gpus"),
-        ({"gpus": None}, "gpus"),
+        ({"runs": [{"started": "2026-03-02\x0000:00:00Z", "hosts": {}}]}, "runs[0].started"),
         ({"state": "asleep"}, "workloads[0].state"),
         ({"min_gpus": 9}, "min_gpus"),
         ({"runs": [run(10, {"n1": 8}, ended=5)]}, "workloads[0].runs[0]"),
@@ -223,3 +223,44 @@ def test_one_bad_workload_is_set_aside_without_being_ended_and_the_rest_counts(b
     [rejection] = site.report(workloads=[{**site.workloads["a"], **fault}, entry("b")])["rejected"]
     assert (rejection["id"], field in rejection["error"]) == ("a", True)
     assert (state_of(site, "a"), state_of(site, "b")) == ("running", "queued")
+
+
+def test_an_entry_with_no_size_keeps_a_known_contract_and_is_set_aside_if_new(backend):
+    site = backend().running("a", ANA, {"n1": 8})
+    site.report()
+    ended = {"id": "a", "state": "finished", "runs": [run(0, {"n1": 8}, HOUR, "finished")]}
+    reply = site.wait(2 * HOUR).report(complete=False, workloads=[ended, {"id": "b", "state": "queued"}])
+    assert [each["id"] for each in reply["rejected"]] == ["b"]
+    assert (hours(site, "delivered"), site.get("workloads/a")["account"]) == (8, ANA)
+
+
+def test_a_bad_reading_is_dropped_without_hiding_the_run(backend):
+    site = backend().running("a", ANA, {"n1": 8}, utilisation=85)
+    assert "utilisation" in site.report()["notes"][0]["note"]
+    assert (state_of(site, "a"), Run.objects.get().utilisation) == ("running", None)
+
+
+def test_a_finished_workload_whose_run_was_left_open_is_charged_no_further(backend):
+    site = backend().running("a", ANA, {"n1": 8})
+    site.wait(HOUR).workloads["a"]["state"] = "finished"
+    assert site.report()["acknowledged"] == [{"workload": "a", "started": at(0)}]
+    site.wait(HOUR).report()
+    assert hours(site, "delivered") == 8
+
+
+def test_an_overtaken_report_does_not_acknowledge_an_end_that_live_state_has_yet_to_hear(backend):
+    site = backend().running("a", ANA, {"n1": 8})
+    site.report()
+    assert site.wait(60).end("a").report(sequence=1)["acknowledged"] == []
+    assert len(site.report()["acknowledged"]) == 1
+
+
+def test_each_agents_part_of_a_resized_gang_keeps_the_protection(backend):
+    sites = {"n1": backend()}
+    sites["n2"] = backend(["n2"], cluster=sites["n1"].cluster, agent="other")
+    for host, site in sites.items():
+        site.queue("a", gpus=16, min_gpus=4).begin("a", {host: 8}).report()
+    sites["n1"].wait(600)
+    for host, site in sites.items():
+        site.wait(1).end("a", "resized").begin("a", {host: 4}).report()
+    assert sites["n1"].get("workloads/a")["protected_until"] == at(HOUR)
