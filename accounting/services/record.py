@@ -129,7 +129,7 @@ def _save(cluster: Cluster, model: type[Row], new: Sequence[Row], changed: Seque
         if moments:
             reopen(cluster, min(moments))
         if changed:
-            update_rows(model, _COLUMNS[model], [(*_values(each), each.pk) for each in changed])
+            update_rows(model, _COLUMNS[model], list(map(_values_and_id, changed)))
         give_way(cluster, model, reported)
         _insert(cluster, model, list(map(_values, new)))
 
@@ -155,6 +155,10 @@ def _insert(cluster: Cluster, model: type[Row], rows: Sequence[Values]) -> None:
 
 def _values(row: Stretch) -> Values:
     return (*_run_values(row), json.dumps(row.hosts)) if isinstance(row, Run) else _demand_values(row)
+
+
+def _values_and_id(row: Stretch) -> Values:
+    return (*_values(row), row.pk)
 
 
 def _until(row: Stretch) -> int:
