@@ -136,6 +136,7 @@ class ReportNoteSerializer(serializers.Serializer):
 
 class ReceiptSerializer(serializers.Serializer):
     sequence = serializers.IntegerField(help_text="The last one taken from this agent.")
+    tick_age = serializers.IntegerField(allow_null=True, help_text="Seconds since the last tick.")
     acknowledged = RunKeySerializer(many=True, help_text="Ended runs that need not be sent again.")
     rejected = RejectionSerializer(many=True, help_text="Workloads that were set aside.")
     notes = ReportNoteSerializer(many=True, help_text="On workloads that were taken in, when they change.")

@@ -24,6 +24,7 @@ LARGE_ENOUGH_TO_DOUBT = 50
 class Receipt:
     sequence: int
     rejected: list[Rejection]
+    tick_age: int | None = None
     acknowledged: list[dict[str, str]] = field(default_factory=list)
     notes: list[dict[str, str]] = field(default_factory=list)
 
@@ -33,6 +34,8 @@ def take_report(cluster: Cluster, body: Any) -> Receipt:
     with changing(cluster) as change:
         agent, _ = Agent.objects.get_or_create(cluster=cluster, name=report.agent)
         receipt = Receipt(max(agent.sequence, report.sequence), rejected, notes=notes)
+        if change.status.ticked_at is not None:
+            receipt.tick_age = change.now - change.status.ticked_at
         intake = WorkloadIntake(change, report)
         still_held: set[tuple[str, int]] = set()
         if report.sequence > agent.sequence:

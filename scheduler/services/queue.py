@@ -13,10 +13,15 @@ from scheduler.services.change import Change, changing
 from scheduler.services.lifecycle import advance, foretell, move_to
 from scheduler.services.terms import minimum_runtime
 
+# "no" on the hosts of a backend that runs no commands. Starting one there would only preempt others.
+COMMANDS_LABEL = "fairhours/commands"
+
 
 def enqueue(cluster: Cluster, *, min_runtime: int | None = None, **fields: Any) -> Workload:
     """`fields` are Workload's. The caller has checked that the user may charge the account."""
     with changing(cluster) as change:
+        if change.hosts and all(host.labels.get(COMMANDS_LABEL) == "no" for host in change.hosts.values()):
+            raise Conflict(f"{cluster.name} has a queue of its own. Submit there, with sbatch or kubectl.")
         workload = Workload(
             cluster=cluster,
             key=_next_key(change),

@@ -1,5 +1,8 @@
 """Workloads submitted over REST, whose agents each know only their own part."""
 
+import pytest
+
+from common.errors import Conflict
 from scheduler.models import Workload
 from scheduler.services.queue import cancel, enqueue
 from tests.support.lab import api_as, make_user, node_at
@@ -119,3 +122,10 @@ def test_a_preempted_one_is_queued_again_even_if_its_agent_still_calls_it_stoppi
     site.settle()
     site.wait(1).end("w1", "preempted", state="stopping").report()
     assert state() == "queued"
+
+
+def test_a_cluster_whose_backend_runs_no_commands_refuses_them(backend):
+    site = backend()
+    site.hosts["n1"]["labels"] = {"fairhours/commands": "no"}
+    with pytest.raises(Conflict, match="sbatch"):
+        submit(site)

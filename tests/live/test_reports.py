@@ -264,3 +264,10 @@ def test_each_agents_part_of_a_resized_gang_keeps_the_protection(backend):
     for host, site in sites.items():
         site.wait(1).end("a", "resized").begin("a", {host: 4}).report()
     assert sites["n1"].get("workloads/a")["protected_until"] == at(HOUR)
+
+
+def test_the_reply_tells_how_long_ago_the_last_tick_was(backend):
+    site = backend()
+    assert site.report()["tick_age"] is None
+    site.step()
+    assert site.wait(90).report()["tick_age"] == 90
