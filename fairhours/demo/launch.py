@@ -70,7 +70,12 @@ def launch(
 def _scratch_folder() -> Path:
     """Removed when this process ends, but not when one that it has forked does."""
     folder, owner = Path(tempfile.mkdtemp(prefix="fairhours-demo-")), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder
 
 

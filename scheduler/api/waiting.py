@@ -2,6 +2,8 @@
 
 import threading
 import time
+from collections.abc import Mapping
+from typing import Any
 
 from django.db import connection
 
@@ -20,14 +22,14 @@ class _Etags:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._read_at = 0.0
-        self._by_cluster: dict[int, dict[str, str]] = {}
+        self._by_cluster: dict[int, Mapping[str, Any]] = {}
 
     def read_after(self, moment: float, cluster_id: int, field: str) -> str:
         with self._lock:
             if self._read_at < moment:
                 self._read_at = time.monotonic()
                 rows = ClusterStatus.objects.values("cluster_id", "decisions_etag", "ordering_etag")
-                self._by_cluster = {row["cluster_id"]: dict(row) for row in rows}
+                self._by_cluster = {row["cluster_id"]: row for row in rows}
                 _return_connection()
             return self._by_cluster.get(cluster_id, {}).get(field, "")
 

@@ -54,7 +54,10 @@ def _grow(draft: Draft, entry: Entry, idle: list[int], among: HostSet) -> bool:
             continue
         shape = draft.fleet.shape(gpus, workload.gpus_per_host, workload.eligible_hosts)
         if parts := shape.parts(room, among & shape.eligible):
-            return _move(draft, entry, place(draft, entry, parts, run.hosts))
+            hosts = place(draft, entry, parts, run.hosts)
+            # Wholly on other hosts, it would begin again while the old run is still saving its state.
+            if run.phase == STARTING or not run.hosts.keys().isdisjoint(draft.named(hosts)):
+                return _move(draft, entry, hosts)
     return False
 
 

@@ -1,9 +1,10 @@
 """What a plan says of the queue, in the form that is stored for backends and pages."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from budgets.models import Cluster
-from scheduler.engine import Code, Limits, Plan, Reason
+from scheduler.engine import Code, Limits, Plan, Reason, Resize, Start, Stop
 from scheduler.models import Action, Ordering
 from scheduler.models.workloads import hosts_of
 from scheduler.reasons import Stored, compact, with_text
@@ -61,7 +62,7 @@ def _reasons(snapshot: Snapshot, plan: Plan) -> dict[str, Stored]:
 
 
 def _proposed(snapshot: Snapshot, plan: Plan) -> list[dict[str, Any]]:
-    steps = [
+    steps: list[tuple[Action, Start | Stop | Resize, Mapping[str, int]]] = [
         *((Action.STOP, stop, hosts_of(snapshot.workloads[stop.workload].parts)) for stop in plan.stops),
         *((Action.RESIZE, resize, resize.hosts) for resize in plan.resizes),
         *((Action.START, start, start.hosts) for start in plan.starts),

@@ -58,3 +58,8 @@ def test_it_is_not_resized_in_the_second_in_which_it_started():
     cluster.tick()
     assert cluster.queued("b", 2).tick().is_empty
     assert resizes(cluster.later(1).tick()) == {"a": {"h0": 6}}
+
+
+def test_it_does_not_grow_by_leaving_all_of_its_hosts():
+    cluster = hosts(2).running("a", 8, min_gpus=4, on={"h0": 4}).running("b", 4, on={"h0": 4}, protected=HOUR)
+    assert resizes(cluster.plan()) == {}

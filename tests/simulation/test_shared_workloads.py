@@ -15,8 +15,6 @@ from scheduler.simulation.options import Options
 from scheduler.simulation.simulator import simulate
 from tests.support.needs import ROOT, shared
 
-pytestmark = pytest.mark.xdist_group("shared-workloads")
-
 CLUSTERS = {"lab": (1024, 37, 2), "crowded": (1024, 37, 2), "philly": (1280, 61, 1)}  # GPUs, days, team depth
 FLOORS = {
     "owed_delivered": {"lab": 0.995, "crowded": 0.992, "philly": 0.995},
