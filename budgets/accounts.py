@@ -1,12 +1,15 @@
 """The tree as it stands now, for finding accounts and asking who may charge or manage them."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from budgets.models import FormerPath, Manager, Node
 from budgets.names import tidy_path
 from budgets.stamp import remembered
+
+SLURM_ROOT = "root"
 
 
 class Account(NamedTuple):
@@ -89,23 +92,59 @@ class Accounts:
             return account.username == username
         return node_id not in self._parent_ids or self.manages(username, node_id)
 
+    @cached_property
+    def slurm_names(self) -> dict[int | None, str]:
+        """The Slurm account of each live program and project, and under None that of the top level.
+
+        Slurm's accounts share one set of names, in lower case. Namesakes are told apart by their paths.
+        """
+        accounts = [account for account in self if not account.archived and not account.username]
+        uses = Counter([SLURM_ROOT, *(account.name.lower() for account in accounts)])
+        names: dict[int | None, str] = {None: SLURM_ROOT}
+        top = {SLURM_ROOT}
+        for account in accounts:
+            name = account.name
+            if uses[name.lower()] > 1 and (account.parent_id or name.lower() in top):
+                name = account.path.replace("/", "-")
+                while uses[name.lower()]:
+                    name += "-"
+                uses[name.lower()] += 1
+            if account.parent_id is None:
+                top.add(name.lower())
+            names[account.id] = name
+        return names
+
+    @cached_property
+    def _by_slurm_name(self) -> dict[str, int | None]:
+        return {name.casefold(): node_id for node_id, name in self.slurm_names.items()}
+
     def resolve(self, name: str, username: str) -> int | None:
         """The node that a backend means by `name`: a path, or the bare name of a Slurm account.
 
         That is the user's own node under the node so named, else that node itself. None if there is no such
         node, or more than one. Slurm lowers the case of accounts, so a bare name matches in any case.
+        Of namesakes, the one that has the name in `slurm_names` counts first.
         """
         exact = self.find(name)
         bare = None if "/" in name else name.strip().casefold()
-        beneath: dict[int, list[int]] = defaultdict(list)
-        for own in self._by_user.get(username, ()):
-            for distance, above in enumerate(self.upwards(own.parent_id)):
-                if above.id == exact or bare in self._former_names[above.id]:
-                    beneath[distance].append(own.id)
-        if beneath:
-            nearest = set(beneath[min(beneath)])
+        exported = self._by_slurm_name.get(bare or "")
+        nearest = self._nearest_own(username, lambda above: above == exported) or self._nearest_own(
+            username, lambda above: above == exact or bare in self._former_names[above]
+        )
+        if not nearest and bare == SLURM_ROOT:
+            nearest = {own.id for own in self._by_user.get(username, ()) if own.parent_id is None}
+        if nearest:
             return nearest.pop() if len(nearest) == 1 else None
         if exact is not None or bare is None:
             return exact
         named = [account.id for account in self._by_name.get(bare, ()) if not account.username]
-        return named[0] if len(named) == 1 else None
+        return named[0] if len(named) == 1 else exported
+
+    def _nearest_own(self, username: str, is_meant: Callable[[int], bool]) -> set[int]:
+        """The user's nodes that lie least far beneath a node whose id `is_meant`."""
+        beneath: dict[int, set[int]] = defaultdict(set)
+        for own in self._by_user.get(username, ()):
+            for distance, above in enumerate(self.upwards(own.parent_id)):
+                if is_meant(above.id):
+                    beneath[distance].add(own.id)
+        return beneath[min(beneath)] if beneath else set()

@@ -17,6 +17,7 @@ from budgets.services import clusters, whole_budget
 from common.durations import format_duration, parse_duration
 from common.errors import Refused
 from common.forms import WholeNumberField, refusals_on
+from common.tables.downloads import csv_download
 from common.tables.source import TREE_LIMITS
 from common.views import person
 
@@ -168,6 +169,8 @@ def _preview(scope: Scope, content: bytes, *, archive: bool, problem: str) -> Ht
     preview = whole_budget.preview_budget(scope.cluster, rows, archive=archive)
     carried = {"content": base64.b64encode(content).decode(), "archive": archive, "version": preview.version}
     groups = {"Added": preview.added, "Changed": preview.changed, "Archived": preview.archived}
+    if "csv" in scope.request.POST:
+        return _differences_csv(scope.cluster, groups)
     return scope.render(
         "upload_preview",
         form=ApplyForm(initial={**carried, "reason": scope.request.POST.get("reason", "")}),
@@ -177,10 +180,29 @@ def _preview(scope: Scope, content: bytes, *, archive: bool, problem: str) -> Ht
     )
 
 
+def _differences_csv(cluster: Cluster, groups: dict[str, list[whole_budget.Difference]]) -> HttpResponse:
+    header = ["change", "path", "kind", "share_before", "share_after", "also"]
+    rows = (
+        (
+            title.lower(),
+            each.path,
+            each.kind,
+            None if each.before is None else float(each.before),
+            float(each.after),
+            "; ".join(each.also),
+        )
+        for title, differences in groups.items()
+        for each in differences
+    )
+    return csv_download(f"{cluster.name}-budget-preview", header, rows)
+
+
 def _apply(scope: Scope, form: ApplyForm) -> HttpResponse:
     if not form.is_valid() or len(form.cleaned_data["content"]) % 4:
         raise Refused("The budget did not come back whole, or the reason is too long. Go back and try again.")
     content = base64.b64decode(form.cleaned_data.pop("content"))
+    if "csv" in scope.request.POST:
+        return _preview(scope, content, archive=form.cleaned_data["archive"], problem="")
     is_first = not scope.cluster.budget_version
     rows, _ = whole_budget.read_file(scope.cluster, content)
     try:

@@ -1,5 +1,6 @@
 """Loans and scheduled changes."""
 
+from collections.abc import Container
 from fractions import Fraction
 from typing import Any
 
@@ -12,7 +13,7 @@ from django.views.decorators.http import require_POST
 from budgets.models import Loan, ScheduledChange
 from budgets.models.shares import share_from_text
 from budgets.pages.scope import Scope, posted, reason_field
-from budgets.plans import open_loans, scheduled_changes
+from budgets.plans import open_loans, scheduled_changes, scheduled_under
 from budgets.services import loans, shares
 from budgets.words import share_words, some_of, weekly, weekly_words
 from common import clock, formatting
@@ -97,6 +98,11 @@ def _loan_row(scope: Scope, loan: Loan) -> dict[str, Any]:
         "is_running": loan.starts <= clock.now(),
         "may_end": loans.may_end(loan, scope.rights),
     }
+
+
+def pending_rows(scope: Scope, parent_ids: Container[int | None]) -> list[dict[str, Any]]:
+    """For pending.html: the scheduled changes that will replace an edit under these nodes."""
+    return [_scheduled_row(scope, change) for change in scheduled_under(scope.cluster, parent_ids)]
 
 
 def _scheduled_row(scope: Scope, change: ScheduledChange) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from budgets.models import TimeRequest
+from budgets.pages.plans import pending_rows
 from budgets.pages.scope import Scope, node_in_query, posted, reason_field
 from budgets.services import grants, requests
 from budgets.tree import PERSON, BudgetNode
@@ -115,12 +116,14 @@ def one(request: HttpRequest, number: int) -> HttpResponse:
         raise Forbidden("This request is not yours to decide.")
     asked = requests.all_requests().get(pk=number) if request.method == "POST" else asked
     is_open = asked.state == TimeRequest.State.OPEN
+    raised = scope.budget.lineage(asked.node_id)[level.depth - 1 :]
     return scope.render(
         "request",
         asked=asked,
         form=form,
         is_asker=is_asker,
         is_open=is_open,
+        pending=pending_rows(scope, {node.parent_id for node in raised}) if is_open else [],
         decided_in=scope.budget.get(level.parent_id),
     )
 

@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 
 from budgets.colours import team_tones
 from budgets.models import Cluster
+from budgets.pages.plans import pending_rows
 from budgets.pages.scope import Scope, posted, reason_field
 from budgets.pages.share_rows import ShareRows
 from budgets.proposals import effects_of, version_of, write_proposal
@@ -83,7 +84,8 @@ def edit_shares(request: HttpRequest, cluster: str, node: int | None = None) -> 
                     return edit_shares(request, cluster, node)
                 return scope.done(f"Scheduled for {formatting.when(at)}." if at else "Saved the shares.")
     has_loans = any(child.borrowed for child in children)
-    return _reply(scope, "shares", preview, form=form, table=table, has_loans=has_loans)
+    pending = pending_rows(scope, {node})
+    return _reply(scope, "shares", preview, form=form, table=table, has_loans=has_loans, pending=pending)
 
 
 def copy_shares(request: HttpRequest, cluster: str, node: int | None = None) -> HttpResponse:

@@ -60,9 +60,13 @@ class Edit:
         return {node.pk: node for node in Node.objects.order_by("id")}
 
     @cached_property
+    def _all_cluster_ids(self) -> list[int]:
+        return list(Cluster.objects.values_list("id", flat=True))
+
+    @cached_property
     def cluster_ids(self) -> list[int]:
         """Of the clusters that have a budget."""
-        return [pk for pk in Cluster.objects.values_list("id", flat=True) if self.timeline(pk).has_budget]
+        return [pk for pk in self._all_cluster_ids if self.timeline(pk).has_budget]
 
     @property
     def steps(self) -> list[Step]:
@@ -121,6 +125,21 @@ class Edit:
         for cluster_id in self.cluster_ids:
             self.set_share(cluster_id, node_id, NOTHING)
         self.set_place(node_id, place_of(self.nodes[node_id])._replace(archived=True))
+        self.clear_managers_and_caps(node_id)
+
+    def clear_managers_and_caps(self, node_id: int) -> None:
+        """Of a node that is archived, or they would come back unseen when its name is added again."""
+        self.set_managers(node_id, ())
+        for cluster_id in self._all_cluster_ids:
+            self.set_cap(cluster_id, node_id, None)
+
+    def drop_plans(self, node_ids: list[int], cluster_ids: list[int]) -> None:
+        """End these nodes' loans and drop their scheduled shares. An undo does not bring them back."""
+        self.end_loans((Q(lender__in=node_ids) | Q(borrower__in=node_ids)) & Q(cluster__in=cluster_ids))
+        Share.objects.filter(cluster__in=cluster_ids, node__in=node_ids, scheduled__at__gt=self.now).delete()
+        ScheduledChange.objects.filter(at__gt=self.now, shares=None).delete()
+        for cluster_id in cluster_ids:
+            self.touch(cluster_id, self.now)
 
     def end_loans(self, which: Q) -> None:
         ahead = Loan.objects.filter(ends__gt=self.now)
@@ -206,9 +225,7 @@ class Edit:
         Node.objects.bulk_update(altered, ["parent", "name", "path", "kind", "username", "archived"], 100)
         # What was planned among its siblings has no meaning once a node has left them.
         if left := [pk for pk, (_, new) in changes.items() if new.archived or pk in moved]:
-            self.end_loans(Q(lender__in=left) | Q(borrower__in=left))
-            Share.objects.filter(node__in=left, scheduled__at__gt=self.now).delete()
-            ScheduledChange.objects.filter(at__gt=self.now, shares=None).delete()
+            self.drop_plans(left, self.cluster_ids)
 
     def _save_shares(self, steps: list[Step]) -> None:
         rows = []

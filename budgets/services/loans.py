@@ -12,6 +12,7 @@ from budgets.history import checked_reason
 from budgets.models import Change, Cluster, Loan
 from budgets.rights import Rights, nearest_managers
 from budgets.services.edit import Edit
+from budgets.services.requests import is_own, level_of
 from budgets.words import share_words, zoned
 from common import clock, formatting
 from common.errors import Conflict, Forbidden, Refused
@@ -70,7 +71,10 @@ def lend(
 
 
 def may_end(loan: Loan, rights: Rights) -> bool:
-    """The lender may call it in, and the borrower may hand it back."""
+    """The lender may call it in, and the borrower may hand it back. Who pays for a grant has no say."""
+    if loan.request:
+        deciding = level_of(loan.request, rights.accounts).parent_id
+        return is_own(loan.request, rights) or rights.manages(deciding)
     return any(rights.speaks_for(node_id) for node_id in (loan.lender_id, loan.borrower_id) if node_id)
 
 
@@ -79,6 +83,8 @@ def end_loan(loan: Loan, *, actor: User | None, reason: str = "") -> Change:
     """Now; one that has not started is dropped."""
     edit = Edit(actor)
     if not may_end(loan, edit.rights):
+        if loan.request:
+            raise Forbidden("Only those who asked for this time, hold it or could grant it can end it.")
         raise Forbidden("Only the lender, the borrower or their managers can end this loan.")
     call_in(edit, Q(pk=loan.pk))
     summary = f"Ended the loan of {share_words(loan.share)} to {edit.path(loan.borrower_id)} early"

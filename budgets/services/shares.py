@@ -69,6 +69,13 @@ def _schedule(
     shares = {node_id: share for node_id, share in shares.items() if share != timeline.share_at(at, node_id)}
     if not shares:
         raise Refused("This changes nothing.", field="shares")
+    planned = Share.objects.filter(cluster=cluster, scheduled__at=at).values_list("node_id", flat=True)
+    if taken := [edit.path(node_id) for node_id in planned if node_id in shares]:
+        raise Conflict(
+            f"A share for {some_of(taken)} is scheduled for {zoned(at)} already."
+            " Cancel that change first, or choose another time.",
+            field="at",
+        )
     scheduled = ScheduledChange.objects.create(
         cluster=cluster, parent_id=parent_id, at=at, author=edit.actor, reason=checked_reason(reason)
     )

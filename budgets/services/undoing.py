@@ -107,6 +107,7 @@ def _reverse(edit: Edit, steps: Sequence[Step]) -> None:
         _restore(edit, step)
     restored = {(step["node"], step["cluster"]) for step in steps if step["what"] == "share"}
     for node_id in (node_id for node_id, place in placed.items() if place.archived):
+        edit.clear_managers_and_caps(node_id)
         for cluster_id in edit.cluster_ids:
             if (node_id, cluster_id) not in restored and edit.timeline(cluster_id).share_at(
                 edit.now, node_id

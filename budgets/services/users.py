@@ -11,14 +11,22 @@ from budgets.rights import admins, require_admin
 from budgets.stamp import take_lock
 from common.errors import Conflict, Refused
 
+USERNAME_RULE = f"up to {MAX_NAME_LENGTH} letters, digits and @ . + - _, with no space"
 
-def checked_username(name: str, field: str) -> str:
-    name = User.normalize_username(name.strip())
+
+def is_username(name: str) -> bool:
+    """Could a user have exactly this name?"""
     try:
         User._meta.get_field("username").clean(name, None)
     except ValidationError:
-        rule = f"up to {MAX_NAME_LENGTH} letters, digits and @ . + - _, with no space"
-        raise Refused(f"{name[:40]!r} is not a user name: that is {rule}.", field=field) from None
+        return False
+    return name == User.normalize_username(name)
+
+
+def checked_username(name: str, field: str) -> str:
+    name = User.normalize_username(name.strip())
+    if not is_username(name):
+        raise Refused(f"{name[:40]!r} is not a user name: that is {USERNAME_RULE}.", field=field)
     return name
 
 

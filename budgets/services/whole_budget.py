@@ -12,16 +12,20 @@ from django.db import transaction
 from budgets.accounts import Accounts
 from budgets.assembly import NOTHING, Place
 from budgets.files import read_budget
-from budgets.models import Change, Cluster
+from budgets.models import Change, Cluster, Share
+from budgets.plans import open_loans
 from budgets.rights import require_admin
 from budgets.services.edit import Edit, place_of
+from budgets.services.users import USERNAME_RULE, is_username
 from budgets.timeline import budget_at, timeline_of
 from budgets.tree import PERSON, PROJECT, Budget, BudgetNode, BudgetRow, percent_text
+from budgets.words import some_of
 from common import clock
 from common.errors import Refused, Stale
 
 # Files hold shares to a few decimals, so thirds come back from an export a little off.
 ROUNDING = Fraction(1, 10**6)
+NAMED_IN_A_NOTE = 10
 
 
 @dataclass(frozen=True)
@@ -81,8 +85,9 @@ def apply_budget(
 ) -> BudgetPreview:
     """Make these rows the cluster's budget: all or nothing, recorded, and undoable by `history.undo`.
 
-    A node left out gets share 0 on this cluster. With `archive`, it is also archived, unless another
-    cluster funds it. `actor` is an admin, or None at the command line.
+    A node left out gets share 0 on this cluster, and loses its loans and scheduled shares there. With
+    `archive`, it is also archived, unless another cluster funds it.
+    `actor` is an admin, or None at the command line.
     """
     require_admin(actor)
     edit = Edit(actor)
@@ -124,11 +129,13 @@ class _Comparison:
         listed = {node.id for node in self.matches.values()}
         self.left_out = [node for node in self.present if not node.archived and node.id not in listed]
         self.to_archive = self._unused_elsewhere() if archive else set()
+        self.with_plans = self._note_plans()
+        self._note_impossible_names()
         for node in self.left_out:
             difference = Difference(node.path, node.kind, node.own_share, NOTHING, ("left out",))
             if node.id in self.to_archive:
                 self.preview.archived.append(difference)
-            elif node.own_share or node.blank:
+            elif node.own_share or node.blank or node.id in self.with_plans:
                 self.preview.changed.append(difference)
 
     def write(self, edit: Edit) -> None:
@@ -153,6 +160,42 @@ class _Comparison:
             edit.set_share(self.cluster.pk, node.id, NOTHING)
             if node.id in self.to_archive:
                 edit.archive(node.id)
+        if self.with_plans:
+            edit.drop_plans(list(self.with_plans), [self.cluster.pk])
+
+    def _note_plans(self) -> set[int]:
+        """Those left out that have a loan or a scheduled share, which could still fund them."""
+        sides = open_loans(self.cluster).values_list("lender_id", "borrower_id")
+        ahead = Share.objects.filter(cluster=self.cluster, scheduled__at__gt=clock.now())
+        fates: dict[str, set[int | None]] = {
+            "loans end": {node_id for pair in sides for node_id in pair},
+            "scheduled shares are dropped": set(ahead.values_list("node_id", flat=True)),
+        }
+        found: set[int] = set()
+        for fate, node_ids in fates.items():
+            if nodes := [node for node in self.left_out if node.id in node_ids]:
+                found.update(node.id for node in nodes)
+                paths = some_of([node.path for node in nodes], NAMED_IN_A_NOTE)
+                self.preview.notes.append(f"Left out, so their {fate}, even if this is undone: {paths}.")
+        return found
+
+    def _note_impossible_names(self) -> None:
+        people = [node for node in self.wanted if self._kind(node) == PERSON]
+        managers = {name for row in self.rows.values() for name in row.managers or ()}
+        faults = {
+            "people, so nobody can charge their nodes": [
+                node.path for node in people if not is_username(node.name)
+            ],
+            "managers, so nobody gets their rights": sorted(
+                name for name in managers if not is_username(name)
+            ),
+        }
+        for who, names in faults.items():
+            if names:
+                self.preview.notes.append(
+                    f"No user can have the names of these {who}: {some_of(names, NAMED_IN_A_NOTE)}."
+                    f" A user name is {USERNAME_RULE}."
+                )
 
     def _match(self) -> dict[int, BudgetNode]:
         """The live node that each row means: the one at its path, or one that was renamed from it."""

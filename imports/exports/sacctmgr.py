@@ -1,7 +1,6 @@
 """The tree as a shell script of sacctmgr commands."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator
 
 from budgets.accounts import Accounts
@@ -14,34 +13,15 @@ WEIGHT_OF_A_PERCENT = 100
 
 
 def sacctmgr_script(cluster: Cluster) -> bytes:
-    budget = budget_at(cluster, clock.now())
+    budget, accounts = budget_at(cluster, clock.now()), Accounts.load()
     lines = [
         "#!/bin/sh",
         f"# The budget of {cluster.name} as Slurm accounts. It adds and updates, and removes nothing.",
         "# Run it as a Slurm administrator. Its argument is Slurm's name for the cluster.",
         f'cluster="${{1:-{cluster.name}}}"',
-        *_commands(budget, _account_names(budget), Accounts.load(), None),
+        *_commands(budget, accounts.slurm_names, accounts, None),
     ]
     return "\n".join([*lines, ""]).encode()
-
-
-def _account_names(budget: Budget) -> dict[int | None, str]:
-    """Slurm's accounts share one set of names, in lower case. Namesakes are told apart by their paths."""
-    nodes = [node for node in budget if not node.archived and node.kind != PERSON]
-    uses = Counter(["root", *(node.name.lower() for node in nodes)])
-    names: dict[int | None, str] = {None: "root"}
-    top = {"root"}
-    for node in nodes:
-        name = node.name
-        if uses[name.lower()] > 1 and (node.parent_id or name.lower() in top):
-            name = node.path.replace("/", "-")
-            while uses[name.lower()]:
-                name += "-"
-            uses[name.lower()] += 1
-        if node.parent_id is None:
-            top.add(name.lower())
-        names[node.id] = name
-    return names
 
 
 def _commands(

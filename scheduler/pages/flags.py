@@ -5,6 +5,7 @@ import shlex
 from math import ceil
 from typing import NamedTuple
 
+from budgets.accounts import Accounts
 from budgets.tree import PERSON, BudgetNode
 from common.clock import MINUTE
 from common.durations import format_duration
@@ -40,8 +41,7 @@ def flags_for(
 
 def _slurm_account(account: BudgetNode) -> str:
     """Slurm has an account for the project, and the user's name picks the node beneath it."""
-    names = account.path.lower().split("/")
-    return names[-2] if account.kind == PERSON and len(names) > 1 else names[-1]
+    return Accounts.load().slurm_names[account.parent_id if account.kind == PERSON else account.id].lower()
 
 
 def _kubernetes(path: str, protection: str, *, pods: int, gpus_each: int) -> str:

@@ -1,7 +1,10 @@
+import csv
+
 import pytest
+from django.urls import reverse
 
 from budgets.models import Change, Node
-from tests.support.lab import LAB, api_as, backend_api, make_admin, make_cluster
+from tests.support.lab import LAB, api_as, backend_api, make_admin, make_cluster, signed_in
 
 pytestmark = pytest.mark.django_db
 
@@ -109,3 +112,23 @@ def test_a_backend_reads_its_own_clusters_budget_and_writes_none():
     assert backend.get(URL).status_code == 200
     assert backend.put(URL, [{"path": "a"}]).status_code == 403
     assert backend.get(URL.replace("h100", "a100")).status_code == 403
+
+
+def test_names_that_no_user_could_have_get_a_note():
+    make_cluster()
+    text = "path,share,managers\nBig Lab,60,mia\nBig Lab/Ana Silva,,\nBig Lab/ben,,\nb,40,o'neil\n"
+    preview = api_as(make_admin()).post(URL + "preview/", text, content_type="text/csv").json()
+    people, managers = put_csv(text).json()["notes"]
+    assert preview["notes"] == [people, managers]
+    assert ": Big Lab/Ana Silva." in people
+    assert ": o'neil." in managers
+
+
+def test_the_preview_page_gives_its_differences_as_csv_and_saves_nothing():
+    make_cluster(budget={"a": 50})
+    admin, url = signed_in(make_admin()), reverse("budget-upload", args=["h100"])
+    carried = admin.post(url, {"text": "path,share\na,60\nb,40\n"}).context["form"].initial
+    lines = admin.post(url, {**carried, "csv": "1"}).getvalue().decode("utf-8-sig").splitlines()
+    rows = [(row["change"], row["path"], float(row["share_after"])) for row in csv.DictReader(lines)]
+    assert rows == [("added", "b", 40), ("changed", "a", 60)]
+    assert shares(api_as("ana").get(URL)) == {"a": 50}

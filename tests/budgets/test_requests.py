@@ -137,3 +137,17 @@ def test_a_grant_is_undone(seconds):
     assert undo("pat").status_code == 200
     assert shares_under(cluster, PRETRAINING) == {"ana": 50, "ben": 50}
     assert api_as("ana").get(URL).json()["results"][0]["state"] == "undone"
+
+
+@pytest.mark.parametrize(
+    ("user", "allowed"), [("cleo", False), ("eli", False), ("pat", False), ("ana", True), ("mia", True)]
+)
+def test_a_grant_is_ended_by_its_asker_or_the_deciding_level_and_not_by_who_pays(user, allowed):
+    cluster = make_lab()
+    set_budget(cluster, LAB, managers={EVALUATION: ["eli"]})
+    asked = ask(until=ahead(DAY))
+    answer("pat", asked, "pass-up")
+    answer("mia", asked, "grant", lender=EVALUATION, until=ahead(DAY))
+    paid = cluster.loans.get(lender__path=EVALUATION)
+    assert post(user, f"loans/{paid.pk}/end/").status_code == (200 if allowed else 403)
+    assert gpus_of(cluster, ANA) == (22.5 if allowed else 31.5)
