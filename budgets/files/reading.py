@@ -34,8 +34,9 @@ def read_budget(content: bytes, *, standing: Mapping[str, Fraction] | None = Non
     """
     table = read_table(Source(content, TREE_LIMITS), LAYOUT)
     unit = _choose_unit(table)
-    rows = list(table.rows())
-    amounts = [_bare(cell) for _, row in rows for column, cell in row.items() if column.endswith(unit)]
+    amount_columns = [column for column in table.columns if column.endswith(unit)]
+    rows = list(table.rows(amounts=amount_columns, free_text=["managers"]))
+    amounts = [_bare(cell) for _, row in rows for column, cell in row.items() if column in amount_columns]
     reader = _RowReader(unit, table.decimal_mark(amounts))
     rows = _without_totals(rows, table, reader)
     entries = list(_by_path(rows, reader) if "path" in table.columns else _by_level(rows, table, reader))

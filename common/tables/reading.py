@@ -47,8 +47,16 @@ class Table:
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each row with its line number, by column. It can be read once."""
+    def rows(
+        self, *, amounts: Collection[str] = (), free_text: Collection[str] = ()
+    ) -> Iterator[tuple[int, dict[str, str]]]:
+        """Each row with its line number, by column. It can be read once.
+
+        A comma in one of the `amounts` could spill unnoticed into a `free_text` or unused column after it.
+        """
+        strict = {index for column, index in self.columns.items() if column not in free_text}
+        spillable = {self.columns[column] for column in amounts if self.delimiter == ","}
+        watched = [i for i in sorted(spillable) if i + 1 < len(self.headings) and i + 1 not in strict]
         width, columns = len(self.headings), self.columns.items()
         for line, cells in self.records:
             if len(cells) < width:
@@ -56,6 +64,8 @@ class Table:
             elif self.delimiter and any(cells[width:]):
                 fix = f"Put quotes around a value that holds {quoted(self.delimiter)}."
                 raise at_line(line, f"there are more values than the header has columns. {fix}")
+            for index in watched:
+                _refuse_split_number(line, cells[index], cells[index + 1], self.headings[index + 1])
             if cells[:width] == self.headings:
                 self.skipped.append(Skipped(line, "the header again"))
             else:
@@ -65,6 +75,14 @@ class Table:
         """Where commas part the columns, a comma within a number is taken to part thousands."""
         by_habit = self.delimiter == "," and any("," in cell for cell in cells)
         return find_decimal_mark(cells) or ("." if by_habit else None)
+
+
+def _refuse_split_number(line: int, amount: str, following: str, heading: str) -> None:
+    if amount.isdecimal() and following.rstrip("% ").isdecimal():
+        joined = quoted(f"{amount},{following}")
+        problem = f"{joined} could be one number, or an amount and then a value under {quoted(heading)}"
+        fix = f"Put quotes around one number; for two values, write the amount as {quoted(amount + '.0')}."
+        raise at_line(line, f"{problem}. {fix}")
 
 
 def names_a_total(cell: str) -> bool:

@@ -114,6 +114,8 @@ REFUSALS = {
     "path,share\na,0.6\nb,0.4\n": "Line 2.*60% or 0.6%",
     "path,share\na,60%\nb,0.4\n": "Line 3.*40% or 0.4%",
     "path;hours\na;1.200\nb;800\n": "Line 2.*1200 or 1.200",
+    "path,share,managers\na,12,5\n": "Line 2.*12,5.*managers.*Put quotes",
+    "path,share,notes\na,50,\nb,12,5%\n": "Line 3.*12,5.*notes.*12.0",
     "path,weight\na,1\nb,\n": "Line 3.*no amount",
     "path,hours\na,100\na/x,200\n": "Line 3.*more than its own",
     "path,share,percent\na,1,2\n": "Line 1.*both give",
@@ -136,3 +138,9 @@ REFUSALS = {
 def test_what_is_wrong_or_ambiguous_is_refused_with_its_cause(content, message):
     with pytest.raises(Refused, match=message):
         Read(content)
+
+
+def test_a_number_after_an_amount_is_read_where_it_cannot_be_its_decimals():
+    assert Read('path,share,room\na,12.0,5\nb,"12,5",7\n').shares == {"a": 12, "b": 12.5}
+    assert Read("path;share;room\na;12;5\n").shares == {"a": 12}
+    assert Read("path,share,max_gpus\na,12,5\n").rows["a"].max_gpus == 5
