@@ -13,7 +13,16 @@ from typing import Any
 from django.db import transaction
 
 from accounting.bulk import insert_rows, update_rows
-from accounting.models import FOREVER, CapacityChange, Correction, DemandSpan, Run, Stretch
+from accounting.models import (
+    FOREVER,
+    CapacityChange,
+    Correction,
+    DemandSpan,
+    Refund,
+    RefundRequest,
+    Run,
+    Stretch,
+)
 from accounting.record import Row
 from accounting.services.ledger import settle
 from budgets.models import Cluster
@@ -67,6 +76,12 @@ def add_imported(cluster: Cluster, runs: Sequence[Values], demand: Sequence[Valu
 @transaction.atomic(savepoint=False)
 def give_way(cluster: Cluster, model: type[Row], reported: Sequence[Row]) -> None:
     """What an agent reports wins: cut its time out of the same workloads' imported rows."""
+    _make_room(cluster, model, reported, [])
+
+
+def _make_room(cluster: Cluster, model: type[Row], reported: Sequence[Row], new: Sequence[Row]) -> None:
+    """`new` are inserted after the cut, which frees their keys, and before refunds look for their runs."""
+    requests: list[RefundRequest] = []
     covered: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for row in reported:
         covered[row.workload].append((row.started, _until(row)))
@@ -79,9 +94,31 @@ def give_way(cluster: Cluster, model: type[Row], reported: Sequence[Row]) -> Non
                 cut.append(row)
                 left += [_values(_piece_of(row, *piece)) for piece in pieces]
         if cut:
+            if model is Run:
+                asked = RefundRequest.objects.filter(run__in=[row.pk for row in cut])
+                requests += asked.select_related("run").prefetch_related("refunds")
             model.objects.filter(pk__in=[row.pk for row in cut]).delete()
             _insert(cluster, model, left)
             reopen(cluster, min(row.started for row in cut))
+    _insert(cluster, model, list(map(_values, new)))
+    for request in sorted(requests, key=lambda each: each.state != RefundRequest.State.GRANTED):
+        _move_refund(request)
+
+
+def _move_refund(request: RefundRequest) -> None:
+    """Saves a request that was deleted with its run, on the run that now has most of the time it is for."""
+    gone, entries = request.run, list(request.refunds.all())
+    since = gone.until - (request.granted_seconds or request.asked_seconds)
+    runs = Run.objects.filter(cluster=gone.cluster_id, workload=gone.workload).order_by("pk")
+    request.run = max(runs, key=lambda run: min(run.until, gone.until) - max(run.started, since))
+    standing = (RefundRequest.State.OPEN, RefundRequest.State.GRANTED)
+    if request.state in standing and request.run.refund_requests.filter(state__in=standing).exists():
+        request.state = RefundRequest.State.WITHDRAWN
+        request.answer = "Its run was joined with one that has a request already. What was refunded stands."
+    request.save(force_insert=True)
+    for entry in entries:
+        entry.run = request.run
+    Refund.objects.bulk_create(entries)
 
 
 @transaction.atomic(savepoint=False)
@@ -130,8 +167,7 @@ def _save(cluster: Cluster, model: type[Row], new: Sequence[Row], changed: Seque
             reopen(cluster, min(moments))
         if changed:
             update_rows(model, _COLUMNS[model], list(map(_values_and_id, changed)))
-        give_way(cluster, model, reported)
-        _insert(cluster, model, list(map(_values, new)))
+        _make_room(cluster, model, reported, new)
 
 
 def _changes(model: type[Run | DemandSpan], changed: Sequence[Stretch]) -> Iterator[int]:

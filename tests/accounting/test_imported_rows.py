@@ -1,9 +1,11 @@
 import pytest
 
-from accounting.models import DemandSpan, Run
+from accounting.models import DemandSpan, RefundRequest, Run
 from accounting.services.record import add_imported, forget_source, settle
+from accounting.services.refunds import ask_for_refund, grant_refund
 from common.clock import DAY, HOUR
 from tests.accounting.builders import ANA, MIDNIGHT, lab, node_id, ran, usage_of
+from tests.support.lab import make_admin, make_user
 
 pytestmark = pytest.mark.django_db
 
@@ -42,3 +44,27 @@ def test_an_import_that_is_forgotten_leaves_the_figures_as_they_were():
     assert Run.objects.get(workload="9").hosts == {"n1": 4}
     forget_source(cluster, "import-1")
     assert usage_of(cluster, ANA, MIDNIGHT, MIDNIGHT + 2 * DAY) == before
+
+
+def refund_last_hour(run):
+    request = ask_for_refund(run, actor=make_user("ana"), reason="a bad host", gpu_seconds=HOUR)
+    grant_refund(request, actor=make_admin())
+    return request
+
+
+@pytest.mark.parametrize(("reported", "agent"), [((2, 6), "slurm"), ((4, 6), "slurm"), ((2, 4), "")])
+def test_a_refund_follows_its_time_to_the_reported_run_or_the_piece_that_is_left(reported, agent):
+    cluster = lab()
+    request = refund_last_hour(ran(cluster, ANA, 1, at(2), at(6), workload="7", source="import-1"))
+    ran(cluster, ANA, 1, *map(at, reported), workload="7", agent="slurm")
+    moved = RefundRequest.objects.get(pk=request.pk)
+    assert (moved.state, moved.run.agent, moved.refunds.get().run) == ("granted", agent, moved.run)
+    assert usage_of(cluster, ANA, MIDNIGHT, at(9)).delivered == 3 * HOUR
+
+
+def test_the_refunds_of_two_runs_that_are_reported_as_one_both_stand():
+    cluster = lab()
+    for first, last in ((2, 4), (4, 6)):
+        refund_last_hour(ran(cluster, ANA, 1, at(first), at(last), workload="7", source="import-1"))
+    ran(cluster, ANA, 1, at(2), at(6), workload="7", agent="slurm")
+    assert usage_of(cluster, ANA, MIDNIGHT, at(9)).delivered == 2 * HOUR
