@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from django.contrib import messages
 from django.contrib.auth.models import User
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -50,9 +51,11 @@ def import_page(request: HttpRequest) -> HttpResponse:
         with refusals_on(form):
             given = form.cleaned_data
             options = Options(given["timezone"], given["columns"], start=given["start"])
-            cluster = Cluster.objects.filter(name=given["cluster"]).first()
-            cluster = cluster or create_cluster(given["cluster"], actor=actor)
-            return _to_page(uploads.upload(cluster, given["file"], options, actor=actor))
+            if cluster := Cluster.objects.filter(name=given["cluster"]).first():
+                return _to_page(uploads.upload(cluster, given["file"], options, actor=actor))
+            with transaction.atomic():  # a refused file leaves no cluster behind
+                cluster = create_cluster(given["cluster"], actor=actor)
+                return _to_page(uploads.upload(cluster, given["file"], options, actor=actor))
     earlier = Import.objects.select_related("cluster", "actor", "change").defer("packed_skipped", "findings")
     context = {
         "form": form,
