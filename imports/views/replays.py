@@ -7,10 +7,12 @@ from django.views.decorators.http import require_http_methods, require_safe
 from django_htmx.http import HttpResponseClientRefresh
 
 from budgets.lookups import cluster_named
+from common import clock
 from common.charts import colour
 from common.forms import refusals_on
 from common.paging import page_of
 from common.tables.downloads import csv_download
+from common.tables.writing import Cell
 from common.views import person
 from imports.forms import PeriodForm, initial_period
 from imports.models import Replay
@@ -24,6 +26,9 @@ MOST_CHARTED = 30
 @require_http_methods(["GET", "HEAD", "POST"])
 def replays(request: HttpRequest, cluster: str) -> HttpResponse:
     found = cluster_named(cluster)
+    if request.GET.get("download") == "csv":
+        header = ["from", "to", "made", "state", *(f"{side}_owed_delivered" for side in SIDES)]
+        return csv_download(f"{cluster}-replays", header, map(_row, Replay.objects.filter(cluster=found)))
     if request.method == "POST":
         form = PeriodForm(request.POST)
     else:
@@ -67,6 +72,12 @@ def download(request: HttpRequest, cluster: str, pk: int) -> HttpResponse:
         [team["path"], *(team[side][figure] for side, figure in columns)] for team in found.result["teams"]
     )
     return csv_download(f"{cluster}-replay-{pk}", ["path", *map("_".join, columns)], rows)
+
+
+def _row(entry: Replay) -> list[Cell]:
+    moments = map(clock.to_rfc3339, (entry.start, entry.end, entry.created_at))
+    figures = [entry.result[side]["owed_delivered"] if entry.result else None for side in SIDES]
+    return [*moments, entry.state, *figures]
 
 
 def _chart(teams: list[dict[str, Any]]) -> dict[str, Any] | None:

@@ -60,3 +60,15 @@ def test_a_replay_needs_an_admin_a_budget_and_a_sound_period():
     assert "Import a tree first" in admin.post(REPLAYS).json()["detail"]
     assert list(admin.post(REPLAYS, {"from": "2001-01-01T00:00:00Z"}).json()["errors"]) == ["from"]
     assert not Replay.objects.exists()
+
+
+def test_the_list_of_replays_is_a_csv_file_too(replay):
+    imported(make_cluster(budget=LAB), hogged_day(), gpus=8)
+    recorded = replay()["result"]["recorded"]["owed_delivered"]
+    replay(to="2023-01-01T00:00:00Z")
+    ana = signed_in("ana")
+    assert b'href="?download=csv"' in ana.get("/clusters/h100/replays/").content
+    _, failed, done = ana.get("/clusters/h100/replays/?download=csv").content.decode().splitlines()
+    assert failed.endswith(",failed,,")
+    assert done.startswith("2024-03-04T12:00:00Z,2024-03-05T00:00:00Z,")
+    assert f",done,{recorded}," in done
