@@ -1,30 +1,39 @@
 """A trace as history. With no `started` column, each workload is taken to have run without waiting."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from hashlib import sha256
+from operator import attrgetter
 
 from common import clock
 from common.errors import Refused
 from common.tables.source import Source
 from imports.readers.history import EARLIEST, History, Stint
-from scheduler.simulation.trace import Trace, TraceWorkload, parse_trace
+from scheduler.simulation.trace import REQUIRED, Trace, TraceWorkload, parse_trace
 
 NEVER = 2**62
+_IDENTITY = attrgetter(*REQUIRED, "after", "cancelled", "started", "held", "submitted_at")
 
 Times = tuple[int, int | None, int]  # joined, started, left
 
 
 def read_trace_history(
-    source: Source, history: History, *, start: int | None, earlier_start: int | None, now: int
+    source: Source, history: History, *, start: int | None, earlier: Mapping[str, int], now: int
 ) -> None:
-    """Its clock starts at `start`, as the file says, as in an earlier import, or so as to end now."""
+    """Its clock starts at `start`, as it did before, as the file says, as the last trace's, or to end now.
+
+    `earlier` has the origin of each imported trace by its digest, the latest last.
+    """
     trace = parse_trace(source)
+    history.digest = _digest(trace)
     history.notes += trace.notes
     for entry in trace.skipped:
         history.skipped.add(entry.line, entry.reason)
     times = _times(trace)
     length = max(left if left < NEVER else joined for joined, _, left in [(0, 0, 0), *times.values()])
     stated = next((w.submitted_at - w.submitted for w in trace.workloads if w.submitted_at is not None), None)
-    origin = next(o for o in (start, stated, earlier_start, clock.floor_hour(now - length)) if o is not None)
+    latest = [*earlier.values()][-1:]
+    origins = (start, earlier.get(history.digest), stated, *latest, clock.floor_hour(now - length))
+    origin = next(each for each in origins if each is not None)
     if origin < EARLIEST or origin + length > now + 2 * clock.DAY:
         days = f"The trace lasts {length / clock.DAY:,.1f} days"
         raise Refused(
@@ -36,7 +45,15 @@ def read_trace_history(
         history.notes.append(
             "The trace has no started column, so each workload was taken to run without waiting."
         )
-    history.fill(_stints(trace, times, origin, history))
+    history.fill(_stints(trace, times, origin, length, history))
+
+
+def _digest(trace: Trace) -> str:
+    """Of what was read, so that it is the same however the file is saved."""
+    digest = sha256()
+    for workload in trace.workloads:
+        digest.update(ascii(_IDENTITY(workload)).encode())
+    return digest.hexdigest()
 
 
 def _times(trace: Trace) -> dict[str, Times]:
@@ -60,10 +77,26 @@ def _own_times(workload: TraceWorkload, joined: int, has_starts: bool) -> Times 
         return None
     if started is None or started >= cancelled:
         return joined, None, cancelled
-    return min(joined, started), started, min(started + workload.duration, cancelled)
+    held = _held(workload)
+    gave_up = held < workload.duration and cancelled < NEVER
+    return min(joined, started), started, cancelled if gave_up else min(started + held, cancelled)
 
 
-def _stints(trace: Trace, times: dict[str, Times], origin: int, history: History) -> Iterator[Stint]:
+def _held(workload: TraceWorkload) -> int:
+    return workload.duration if workload.held is None else workload.held
+
+
+def _outcome(workload: TraceWorkload, started: int, stopped: int, left: int, length: int) -> str:
+    if stopped < left:
+        return "preempted"
+    if stopped < started + _held(workload):
+        return "cancelled"
+    return "running" if stopped == length and _held(workload) < workload.duration else "finished"
+
+
+def _stints(
+    trace: Trace, times: dict[str, Times], origin: int, length: int, history: History
+) -> Iterator[Stint]:
     for workload in trace.workloads:
         line = trace.lines[workload.id]
         if workload.id not in times:
@@ -72,17 +105,24 @@ def _stints(trace: Trace, times: dict[str, Times], origin: int, history: History
             history.skipped.add(line, "a workload with no GPUs")
         else:
             joined, started, left = times[workload.id]
-            is_whole = started is not None and left == started + workload.duration
-            yield Stint(
+            wait = Stint(
                 workload=workload.id,
                 line=line,
                 user="",
                 account=workload.account,
                 gpus=workload.gpus,
                 joined=origin + joined,
-                started=None if started is None else origin + started,
+                started=None,
                 ended=None if left == NEVER else origin + left,
-                outcome="finished" if is_whole else "cancelled",
+                outcome="cancelled",
                 min_runtime=workload.min_runtime,
                 hostlist="",
             )
+            if started is None:
+                yield wait
+                continue
+            stopped = min(left, started + _held(workload))
+            outcome = _outcome(workload, started, stopped, left, length)
+            yield wait._replace(started=origin + started, ended=origin + stopped, outcome=outcome)
+            if stopped < left:
+                yield wait._replace(joined=origin + stopped)

@@ -14,7 +14,7 @@ from imports.readers.formats import SACCT, Format, recognise
 from imports.readers.history import History
 from imports.readers.sacct import read_sacct
 from imports.readers.traces import read_trace_history
-from imports.services.history import standing_imports, take_history
+from imports.services.history import take_history, trace_origins
 from imports.services.options import Options, Order, Outcome, Progress, no_progress
 from imports.services.trees import read_tree, take_tree
 
@@ -53,7 +53,6 @@ def read_file(
         if file_format is SACCT:
             read_sacct(source, history, zone=options.zone(), columns=options.column_names(), now=clock.now())
         else:
-            origins = [change.details["origin"] for change in standing_imports(cluster)] if cluster else []
-            earlier = next(filter(None, reversed(origins)), None)
-            read_trace_history(source, history, start=options.start, earlier_start=earlier, now=clock.now())
+            earlier = trace_origins(cluster) if cluster else {}
+            read_trace_history(source, history, start=options.start, earlier=earlier, now=clock.now())
         yield Reading(file_format, source.unpacked_size, history)

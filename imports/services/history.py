@@ -42,6 +42,12 @@ def standing_imports(cluster: Cluster) -> list[Change]:
     return list(Change.objects.filter(cluster=cluster, action=ACTION, undone_by=None).order_by("id"))
 
 
+def trace_origins(cluster: Cluster) -> dict[str, int]:
+    """Second 0 of each imported trace, by its digest."""
+    details = (change.details for change in standing_imports(cluster))
+    return {each.get("digest", ""): each["origin"] for each in details if each["origin"]}
+
+
 def size_is_known(cluster: Cluster | None) -> bool:
     return CapacityChange.objects.filter(cluster=cluster).exists()
 
@@ -51,6 +57,7 @@ def take_history(
 ) -> Outcome:
     size = _choose_size(history, cluster, options)
     if not order:
+        _refuse_another_origin(history, cluster)
         merger = Merger(cluster, history, size.gpus, source="")
         for _ in _merge(merger, history, progress, "Comparing with the record"):
             pass
@@ -58,6 +65,7 @@ def take_history(
     require_admin(order.actor)
     with transaction.atomic():
         _wait_for_other_imports(cluster)
+        _refuse_another_origin(history, cluster)
         newest: dict[Any, int] = {
             model: model.objects.aggregate(id=Max("id", default=0))["id"] for model in (Run, DemandSpan)
         }
@@ -83,6 +91,7 @@ def take_history(
                     "builds_on": sorted(merger.tally.builds_on),
                     "prolonged": prolonged,
                     "origin": history.origin,
+                    "digest": history.digest,
                     "size": _set_size(cluster, history.first or 0, size.gpus) if size.to_set else None,
                 },
             )
@@ -102,6 +111,13 @@ def undo_history(change: Change, actor: User | None) -> None:
         _prolong(cluster, {pk: (ended, STILL_RUNNING) for pk, ended in batch})
     if details["size"]:
         _restore_size(cluster, *details["size"])
+
+
+def _refuse_another_origin(history: History, cluster: Cluster) -> None:
+    origin = trace_origins(cluster).get(history.digest) if history.is_trace else None
+    if origin and origin != history.origin:
+        problem = f"This trace is already on record, starting at {clock.to_rfc3339(origin)}"
+        raise Conflict(f"{problem}. Undo that import before you give it another start.", field="start")
 
 
 def _wait_for_other_imports(cluster: Cluster) -> None:

@@ -33,6 +33,7 @@ class Recorded(NamedTuple):
     source: str
     pk: int
     gpus: int
+    account_id: int | None
     outcome: str = ""
 
 
@@ -101,14 +102,7 @@ class Merger:
         """Why none of this workload is to be added, though its times are not all on record."""
         self.tally.builds_on.update(row.source for row in runs + demand)
         if self.history.is_trace:
-            # A trace joins a workload's runs into one, and its clock may have been set to start elsewhere.
-            first = stints[0]
-            joined, ended = first.joined, first.ended or self.history.last
-            return (
-                ON_RECORD
-                if any(row.started <= ended and row.until >= joined for row in runs + demand)
-                else None
-            )
+            return ON_RECORD if any(self._ran_on_record(stint, runs, demand) for stint in stints) else None
         ran = [(stint.started, stint.ended or 0, stint) for stint in stints if stint.started]
         if any(run.started == started for run in runs for started, _, _ in ran):
             return None
@@ -120,6 +114,21 @@ class Merger:
                 if apart % (15 * MINUTE) == 0 and apart <= 26 * HOUR and (as_long or unfinished):
                     return SHIFTED
         return None
+
+    def _ran_on_record(self, stint: Stint, runs: list[Recorded], demand: list[Recorded]) -> bool:
+        """A trace joins a workload's runs into one, so merging it by pieces would fill their gaps."""
+        if not stint.started or not stint.ended:
+            return False
+        accounts = (self.charging.terms(stint).node_id, None)
+        for run in runs:
+            overlaps = run.started < stint.ended and run.until > stint.started
+            is_to_prolong = run.source and run.outcome == STILL_RUNNING
+            if overlaps and run.account_id in accounts and not is_to_prolong:
+                # A trace has the GPUs of a whole gang, and all that an elastic workload asked for.
+                gang = sum(part.gpus for part in runs if part.started <= run.started < part.until)
+                if stint.gpus in (run.gpus, gang, *(span.gpus for span in demand)):
+                    return True
+        return False
 
     def _merge_workload(
         self,

@@ -54,7 +54,8 @@ def trace_from_history(cluster: Cluster, start: int, end: int) -> list[TraceWork
     """Every workload that ran or was in demand in [start, end), in order, with times counted from `start`.
 
     Accounts have today's paths. What was already there at `start` is submitted at 0, running work first,
-    and needs only the time that it still had to run. `started` is when it really first ran.
+    and needs only the time that it still had to run. `started` is when it really first ran, and
+    `held` its GPU time within the period, as seconds on all of its GPUs.
     """
     lives = _read_lives(cluster, start, end)
     budget = budget_at(cluster, clock.now())
@@ -98,6 +99,9 @@ def _workload(key: str, life: _Life, budget: Budget, start: int, end: int) -> Tr
         gpus=max([span.gpus for span in life.demand] or [_widest(life.runs)]),
         duration=_time_covered((max(run.started, start), min(run.until, end)) for run in life.runs),
     )
+    if life.runs:
+        gpu_seconds = sum(run.gpus * (min(run.until, end) - max(run.started, start)) for run in life.runs)
+        workload.held = round(gpu_seconds / max(1, workload.gpus))
     if left > end:
         workload.duration = max(workload.duration + min(left, clock.now()) - end, end - joined)
     elif _gave_up_waiting(life, left):

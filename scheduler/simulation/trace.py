@@ -30,8 +30,9 @@ class TraceWorkload:
     min_gpus: int | None = None
     interactive: bool = False
     gpus_per_host: int | None = None
-    # What really happened, in a trace made from history. The simulator looks at neither.
+    # What really happened, in a trace made from history. The simulator looks at none of it.
     started: int | None = None
+    held: int | None = None  # for how long it held its GPUs; `duration` may be an estimate
     submitted_at: int | None = None  # `submitted` as seconds since the epoch
 
 
@@ -54,7 +55,9 @@ LAYOUT = Layout(
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 LONGEST_ID, LONGEST_TEXT = 200, 1000
 _SECONDS, _GPUS = 100 * 365 * clock.DAY, 1_000_000
-_TIMES = dict.fromkeys(("submitted", "duration", "min_runtime", "cancelled", "started"), (0, _SECONDS))
+_TIMES = dict.fromkeys(
+    ("submitted", "duration", "min_runtime", "cancelled", "started", "held"), (0, _SECONDS)
+)
 _COUNTS = {
     "gpus": (0, _GPUS),
     "min_gpus": (0, _GPUS),

@@ -188,3 +188,13 @@ def test_a_trace_with_no_start_counts_once_whenever_it_is_imported(cluster, time
     time_machine.move_to(NOON + 100 * HOUR)
     assert imported(cluster, TRACE).findings["changes_nothing"]
     assert hours_of(cluster, ANA).delivered == 4
+
+
+def test_a_trace_keeps_its_start_until_its_import_is_undone(cluster):
+    first = imported(cluster, TRACE, start=NOON)
+    imported(cluster, f"id,submitted,account,gpus,duration\n9,0,{ANA},1,60\n", start=NOON + 50 * HOUR)
+    assert imported(cluster, TRACE.replace("\n", "\r\n")).findings["changes_nothing"]
+    with pytest.raises(Conflict, match=r"starting at 2024-03-04T12:00:00Z\. Undo that import"):
+        previewed(cluster, TRACE, start=NOON + 9 * HOUR)
+    undo(first)
+    assert imported(cluster, TRACE, start=NOON + 9 * HOUR).findings["new_gpu_hours"] == 4

@@ -25,7 +25,9 @@ def trace(cluster):
 def test_a_run_becomes_the_workload_that_was_submitted(cluster):
     ran(cluster, ANA, 8, at(3), at(5), queued=at(1), workload="7", protected_until=at(3) + 900)
     assert trace(cluster) == [
-        TraceWorkload("7", HOUR, ANA, 8, 2 * HOUR, min_runtime=900, started=3 * HOUR, submitted_at=at(1))
+        TraceWorkload(
+            "7", HOUR, ANA, 8, 2 * HOUR, min_runtime=900, started=3 * HOUR, held=2 * HOUR, submitted_at=at(1)
+        )
     ]
 
 
@@ -73,5 +75,7 @@ def test_the_contract_of_a_workload_that_is_still_kept_is_restored(cluster):
     contract = {"min_runtime": 0, "resumable": False, "priority": 3, "gpus_per_host": 2}
     Workload.objects.create(cluster=cluster, key="7", gpus=4, state="finished", submitted=at(2), **contract)
     assert trace(cluster) == [
-        TraceWorkload("7", 2 * HOUR, ANA, 4, HOUR, started=5 * HOUR, submitted_at=at(2), **contract)
+        TraceWorkload(
+            "7", 2 * HOUR, ANA, 4, HOUR, started=5 * HOUR, held=HOUR, submitted_at=at(2), **contract
+        )
     ]

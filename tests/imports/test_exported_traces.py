@@ -1,0 +1,53 @@
+import pytest
+
+from imports.services.history import standing_imports
+from tests.imports.builders import HOUR, NOON, WAITING, at, hours_of, imported, previewed, ran, runs_of, sacct
+from tests.support.lab import LAB, api_as, make_cluster
+
+pytestmark = pytest.mark.django_db
+
+ANA = "language/pretraining/ana"
+
+
+@pytest.fixture
+def cluster():
+    return make_cluster(budget=LAB)
+
+
+@pytest.fixture
+def other(cluster):
+    return make_cluster("a100", budget=LAB)
+
+
+def trace(start, end):
+    period = {"from": f"{at(start)}Z", "to": f"{at(end)}Z"}
+    return api_as("ana").get("/api/v1/clusters/h100/export/trace.csv", period).content
+
+
+def test_a_job_that_is_still_running_is_charged_only_what_it_has_held(cluster, other, time_machine):
+    time_machine.move_to(NOON + HOUR, tick=False)
+    imported(cluster, sacct(ran(0, 5, Submit=at(-100))), gpus=8)
+    imported(other, trace(-100, 1), gpus=8)
+    assert runs_of(other) == [("1", 2, 0, 1, "running")]
+
+
+def test_the_wait_after_a_preemption_is_demand_and_is_not_charged(cluster, other):
+    gave_up = {**WAITING, "State": "CANCELLED", "Submit": at(1), "End": at(21)}
+    imported(cluster, sacct(ran(0, 1, State="PREEMPTED"), gave_up), gpus=8)
+    imported(other, trace(0, 24), gpus=8)
+    assert runs_of(other) == [("1", 2, 0, 1, "preempted")]
+    assert hours_of(other, ANA).demand == 2 * 21
+
+
+@pytest.mark.parametrize("periods", [[(0, 2), (2, 9)], [(0, 4), (4, 9)], [(0, 4), (1, 9)], [(4, 9), (0, 4)]])
+def test_a_job_that_spans_two_exports_is_charged_once_and_in_full(cluster, other, periods):
+    imported(cluster, sacct(ran(3, 6, Submit=at(1)), ran(0, 2, JobID="2")), gpus=8)
+    for period in periods:
+        imported(other, trace(*period), gpus=8)
+    assert len(standing_imports(other)) == 2
+    assert hours_of(other, ANA) == hours_of(cluster, ANA)
+
+
+def test_joined_runs_do_not_fill_the_gaps_between_the_recorded_ones(cluster):
+    imported(cluster, sacct(ran(0, 1, State="REQUEUED"), ran(4, 6, Submit=at(1))), gpus=8)
+    assert previewed(cluster, trace(0, 9)).findings["changes_nothing"]
