@@ -69,6 +69,7 @@ class Note(TypedDict):
 
 class ReportReply(TypedDict):
     sequence: int
+    tick_age: int | None
     acknowledged: list[RunKey]
     rejected: list[Rejection]
     notes: list[Note]

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 BUSY_INTERVAL_SECONDS = 0.5  # while a decision is under way, someone is waiting for the next report
 PROMISE_SECONDS = 60  # how long a start made without the service keeps its GPUs before it shows as a run
+STALLED_AFTER_SECONDS = 60  # a service that answers, but has not ticked for longer, counts as away
 WRONG_SETUP = (401, 403, 404)
 
 
@@ -65,16 +66,23 @@ class Agent:
         try:
             observation = self._backend.observe()
             try:
-                for run in self._reporter.send(observation, int(time.time()))["acknowledged"]:
+                reply = self._reporter.send(observation, int(time.time()))
+                for run in reply["acknowledged"]:
                     self._backend.acknowledged(run["workload"], wire.to_moment(run["started"]))
                 ordering = self._client.ordering(self._cluster)
                 decisions = self._client.decisions(self._cluster)
             except ClientError as error:
                 self._note_problem(str(error))
+                if self._ordering and self._backend.mode == "order":
+                    self._backend.follow(self._ordering)
+                self._go_on_alone(observation)
+                return
+            self._follow(ordering)
+            if (reply["tick_age"] or 0) > STALLED_AFTER_SECONDS:
+                self._note_problem("The service answers, but has stopped deciding: is its worker running?")
                 self._go_on_alone(observation)
                 return
             self._away_since = None
-            self._follow(ordering)
             self._obey(decisions, observation)
             self._note_problem("")
         except BackendError as error:
@@ -118,8 +126,7 @@ class Agent:
         known, self._ordering = self._ordering, ordering
         if known is None or any(known[key] != ordering[key] for key in ("mode", "accounts", "workloads")):
             self._state.write("ordering", ordering)
-        if ordering is not known or ordering["mode"] == "order":
-            self._backend.follow(ordering)
+        self._backend.follow(ordering)
 
     def _obey(self, decisions: Decisions, observation: Observation) -> None:
         self._listed = [listed["id"] for listed in decisions["decisions"]]
@@ -172,8 +179,6 @@ class Agent:
         self._busy = False
         if self._away_since is None:
             self._away_since = now
-        if self._ordering and self._backend.mode == "order":
-            self._backend.follow(self._ordering)
         if (
             now - self._away_since < self._release_after
             or self._backend.mode != "enforce"

@@ -24,7 +24,7 @@ def running(id, host="n1", started=NOON):
 
 class ScriptedService:
     def __init__(self):
-        self.up, self.mode, self.sequence = True, "enforce", 0
+        self.up, self.mode, self.sequence, self.tick_age = True, "enforce", 0, None
         self.reports, self.listed, self.order, self.warnings = [], [], [], []
 
     def report(self, cluster, report):
@@ -34,7 +34,12 @@ class ScriptedService:
         self.sequence = max(self.sequence, report["sequence"])
         ended = [(w["id"], run["started"]) for w in report["workloads"] for run in w["runs"] if run["ended"]]
         acknowledged = [{"workload": id, "started": started} for id, started in ended]
-        return {"sequence": self.sequence, "acknowledged": acknowledged, "rejected": [], "notes": []}
+        return {
+            "sequence": self.sequence,
+            "acknowledged": acknowledged,
+            "rejected": [],
+            "tick_age": self.tick_age,
+        }
 
     def ordering(self, cluster):
         return {"mode": self.mode, "accounts": [], "workloads": [{"id": id} for id in self.order]}
@@ -202,6 +207,23 @@ def test_without_the_service_nothing_stops_and_free_gpus_go_out_once_after_the_s
     rig.cycle(*queue)
     rig.cycle(*queue)
     assert rig.backend.done == [("start", "second", "n2")]
+
+
+def test_a_service_that_answers_but_no_longer_ticks_counts_as_away(rig):
+    rig.restart(release_after=0)
+    queue = (running("a"), workload("b"))
+    rig.service.tick_age = 60
+    rig.cycle(*queue)
+    assert rig.backend.done == []
+
+    rig.service.decide("stop", "a", run=to_text(NOON))
+    rig.service.tick_age = 61
+    rig.cycle(*queue)
+    assert rig.backend.done == [("start", "b", "n2")]
+
+    rig.service.tick_age = 1
+    rig.cycle(*queue)
+    assert rig.backend.done[1:] == [("stop", "a", "n1")]
 
 
 def test_work_submitted_during_an_outage_follows_its_accounts_rank_and_keeps_its_shape():
