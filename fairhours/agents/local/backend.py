@@ -67,7 +67,7 @@ class LocalBackend(Backend):
         self._gpus, self._settings = gpus, settings
         claims = Claims(Path(settings.claims_folder or default_folder(cluster, "claims")), host)
         self._parts = Parts(state.folder, claims)
-        self._standby = Standby(client, cluster, state, claims)
+        self._standby = Standby(client, cluster, host, state, claims)
         hook = settings.repair_hook
         self._repair = Repair(state.folder / "repair", hook, host) if hook else None
         self._reading = Reading()
@@ -125,6 +125,10 @@ class LocalBackend(Backend):
                 self._launch(decision.workload, decision.spec, decision.hosts, devices, resized=True)
 
     @surviving_disk_errors
+    def drain(self, decision: Decision) -> None:
+        self._standby.note_drain()
+
+    @surviving_disk_errors
     def repair(self, decision: Decision) -> None:
         if not self._repair or self._parts.live():
             raise NotYet
@@ -146,6 +150,7 @@ class LocalBackend(Backend):
                 part.progress.acknowledged = True
                 part.save_progress()
 
+    @surviving_disk_errors
     def follow(self, ordering: Ordering) -> None:
         self._standby.refresh(ordering)
 

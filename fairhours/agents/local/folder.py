@@ -43,7 +43,7 @@ class Launch(TypedDict):
 class Exit(TypedDict):
     ended: int
     status: int | None  # None: cut short by the host, as in a reboot
-    stopped: bool  # it was still running when the keeper took up the agent's `stop`
+    stopped: bool  # it was still running when the keeper, on the agent's `stop`, began to signal
 
 
 class RunFolder:

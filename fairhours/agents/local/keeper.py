@@ -54,9 +54,12 @@ class Keeper:
         self._pid = self._spawn("command", self._launch["command"], {})
         self._run_hook("restore")
         stop = self._watch()
+        stopped = False
         if stop:
             self._folder.output.say(f"Stopping. {stop['why']}")
             self._save(stop["kill_at"])
+            self._reap()
+            stopped = self._is_running("command")
             self._end_all(stop["kill_at"])
         else:
             self._wait(lambda: self._alone, time.time() + 0.5)  # a `tee` may still be writing
@@ -64,7 +67,7 @@ class Keeper:
         self._copy_output(0)
         status = self._statuses.get("command", CANNOT_START)
         cut_short = self._shutting_down and not stop
-        return Exit(ended=int(time.time()), status=None if cut_short else status, stopped=bool(stop))
+        return Exit(ended=int(time.time()), status=None if cut_short else status, stopped=stopped)
 
     def _watch(self) -> dict[str, Any] | None:
         """Until the command ends, or the agent asks for a stop, which is returned."""

@@ -91,7 +91,7 @@ class Part:
 
     @property
     def outcome(self) -> Outcome | None:
-        """A command that exits with 0 when told to stop has saved its work, not finished it."""
+        """A command that exits with 0 once it is signalled has saved its work, not finished it."""
         if not self.exit:
             return None
         if self.stop and self.exit["status"] == 0 and not self.exit["stopped"]:

@@ -17,9 +17,10 @@ REFRESH_SECONDS = 30
 
 
 class Standby:
-    def __init__(self, client: Client, cluster: str, state: State, claims: Claims) -> None:
+    def __init__(self, client: Client, cluster: str, host: str, state: State, claims: Claims) -> None:
+        self._host = host
         self._client, self._cluster, self._state, self._claims = client, cluster, state, claims
-        self._copy: dict[str, Any] = state.read("standby") or {"hosts": [], "workloads": {}}
+        self._copy: dict[str, Any] = state.read("standby") or {"hosts": {}, "workloads": {}}
         self._ranked: set[str] = set()
         self._due = 0.0
         self._outsiders: set[str] = set()
@@ -29,9 +30,9 @@ class Standby:
         if ranked == self._ranked and time.monotonic() < self._due:
             return
         with suppress(ClientError):
-            queued = self._client.workloads(self._cluster, state="queued") if ranked else []
+            queued = self._client.workloads(self._cluster, state="queued")
             copy = {
-                "hosts": [host["name"] for host in self._client.hosts(self._cluster)],
+                "hosts": {host["name"]: host["state"] for host in self._client.hosts(self._cluster)},
                 "workloads": {
                     row["id"]: row["spec"] | {key: row[key] for key in ("gpus_per_host", "eligible_hosts")}
                     for row in queued
@@ -44,11 +45,18 @@ class Standby:
                 self._copy = copy
             self._warn_of_outsiders()
 
+    def note_drain(self) -> None:
+        """At once, since the service may be gone before the next refresh."""
+        self._copy["hosts"][self._host] = "draining"
+        self._state.write("standby", self._copy)
+
     def spec(self, workload: str) -> Spec:
         return self._copy["workloads"][workload]
 
     def startable(self) -> list[Workload]:
         """Those that nobody has claimed, and that no host could start without seeing our claim."""
+        if self._copy["hosts"].get(self._host) != "up":
+            return []
         outsiders = self._claims.outsiders(self._copy["hosts"])
         startable = []
         for id, spec in self._copy["workloads"].items():

@@ -58,6 +58,7 @@ class FakeClient:
 
     def __init__(self):
         self.logs, self.queue, self.host_names, self.away = {}, [], [], False
+        self.host_state = "up"
 
     def upload_log(self, cluster, workload, *, host, run, offset, size, text):
         if self.away:
@@ -69,7 +70,7 @@ class FakeClient:
         return self.queue
 
     def hosts(self, cluster):
-        return [{"name": name} for name in self.host_names]
+        return [{"name": name, "state": self.host_state} for name in self.host_names]
 
 
 class Machine:

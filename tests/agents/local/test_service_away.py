@@ -60,3 +60,14 @@ def test_without_a_shared_folder_a_host_starts_only_what_no_other_could(make_mac
     assert "is not shared with n2" in caplog.text
     machine.restart()
     assert waiting(knows_the_queue(machine, eligible_hosts=["n1"])) == ["w1"]
+
+
+def test_a_host_that_an_admin_drained_starts_nothing_until_it_is_up_again(machine):
+    knows_the_queue(machine, hosts=["n1"]).decide("drain")
+    machine.restart()
+    assert waiting(machine) == []
+
+    for state, expected in (("draining", []), ("up", ["w1"])):
+        machine.service.host_state = state
+        machine.restart()
+        assert waiting(knows_the_queue(machine, hosts=["n1"])) == expected

@@ -57,3 +57,10 @@ def test_a_session_that_is_still_being_restored_is_not_saved_over(machine):
     machine.stop()
     machine.ended()
     assert not (machine.work / "saved").exists()
+
+
+def test_a_command_that_finishes_while_the_save_hook_runs_is_not_run_again(machine):
+    machine.start(UNTIL_DONE, hooks={"save": "touch done; while kill -0 $FAIRHOURS_PID; do sleep 0.05; done"})
+    machine.stop()
+    workload = machine.ended()
+    assert (workload.state, workload.runs[0].outcome) == ("finished", "finished")
