@@ -26,7 +26,7 @@ def debug_waits(slurm: SlurmLab, partition: str, long_seconds: int) -> list[int]
         options = (f"--partition={partition}", f"--account={ACCOUNTS[user]}", "--gpus=1", "--time=60")
         return slurm.sbatch(user, *options, f"--comment=min_runtime={min_runtime}", script=script)
 
-    long_script = f"trap '' USR1; sleep {long_seconds}"
+    long_script = f"sleep {long_seconds}"
     for _ in range(LONG_JOBS):
         submit(HEAVY_USER, "1s", long_script)
     wait_until(lambda: count(slurm, "RUNNING") == LONG_JOBS, "the cluster is full")

@@ -14,6 +14,8 @@ WorkloadState = Literal["held", "queued", "running", "stopping", "finished", "fa
 Outcome = Literal["finished", "preempted", "cancelled", "failed", "resized"]
 
 ENDED_STATES = ("finished", "failed", "cancelled")
+# A label for the hosts of a backend that has a queue of its own, and cannot run what is submitted over REST.
+NO_COMMANDS = {"fairhours/commands": "no"}
 
 
 def ended_state(outcome: Outcome | None) -> WorkloadState:
@@ -146,7 +148,7 @@ class Backend(ABC):
         """The service has this ended run on record. For a backend that keeps a record of its own."""
 
     def follow(self, ordering: Ordering) -> None:  # noqa: B027
-        """Take in a new ordering. In `order` mode, apply it: then it is called in every cycle."""
+        """Take in the ordering, in every cycle in which the service answers. In `order` mode, apply it."""
 
     def close(self) -> None:  # noqa: B027
         """The agent is shutting down. Workloads go on running."""

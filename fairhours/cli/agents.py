@@ -43,7 +43,7 @@ def _partitions(given: list[str] | None) -> list[str]:
 def _signal_name(given: str) -> str:
     name = given.upper().removeprefix("SIG")
     if not hasattr(signal.Signals, f"SIG{name}") or name in ("KILL", "STOP"):
-        raise typer.BadParameter("give a signal that a job can catch, such as USR1 or TERM.")
+        raise typer.BadParameter("give a signal that a job can catch, such as URG or USR1.")
     return name
 
 
@@ -54,7 +54,7 @@ def slurm(
     partition: PartitionOption = None,
     warning: Annotated[
         str, typer.Option("--signal", callback=_signal_name, help="Sent when a job's grace period begins.")
-    ] = "USR1",
+    ] = "URG",
     read_only: ReadOnlyOption = False,
     name: NameOption = "slurm",
     state: StateOption = None,

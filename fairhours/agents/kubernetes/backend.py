@@ -5,6 +5,7 @@ import time
 from dataclasses import asdict, replace
 
 from fairhours.agents.backend import (
+    NO_COMMANDS,
     Backend,
     BackendError,
     Decision,
@@ -72,11 +73,13 @@ class KubernetesBackend(Backend):
         self._memory["looked"] = now
         if self.mode != "observe":
             self._tend(now)
-        hosts = [Host(node.name, node.gpus, node.state) for node in self._nodes.values()]
+        hosts = [Host(node.name, node.gpus, node.state, NO_COMMANDS) for node in self._nodes.values()]
         self._observation = Observation(hosts, workloads)
         return self._observation
 
     def start(self, decision: Decision) -> None:
+        if decision.spec is not None:
+            raise BackendError("A Kubernetes cluster cannot run a submitted command; create a Pod or a Job.")
         gang, now = self._gangs.get(decision.workload), int(time.time())
         if gang is None or not gang.waiting or gang.id in self._moves.stops:
             raise BackendError("Its pods are gone, or the scheduler did not bind them.")
@@ -196,5 +199,5 @@ class KubernetesBackend(Backend):
             # A lone pod that nothing would replace is left to wait for its node: eviction would lose it.
             can_retry = started is not None or all(pod.is_replaced for pod in gang.pods)
             return now > start["deadline"] and bool(gang.waiting) and can_retry
-        running = any(pod.node and not (pod.ended or pod.terminating) for pod in gang.pods)
-        return running and any(GATE in pod.gates for pod in gang.waiting)
+        running = sum(1 for pod in gang.pods if pod.node and not (pod.ended or pod.terminating))
+        return 0 < running < gang.size and any(GATE in pod.gates for pod in gang.waiting)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from common.slurm import expand_hosts
 from fairhours.agents.backend import (
+    NO_COMMANDS,
     Backend,
     BackendError,
     Decision,
@@ -39,7 +40,7 @@ DRAIN_REASON = "fairhours: "
 class SlurmBackend(Backend):
     """The GPU jobs of `partitions`, or of all partitions if none is given. `signal` is the warning."""
 
-    def __init__(self, state: State, partitions: Collection[str] = (), signal: str = "USR1") -> None:
+    def __init__(self, state: State, partitions: Collection[str] = (), signal: str = "URG") -> None:
         self._partitions = partitions
         self._runs = RunBook(state.memory, partitions, int(time.time()))
         self._preemptions = Preemptions(state, signal)
@@ -73,6 +74,8 @@ class SlurmBackend(Backend):
         return Observation(hosts, self._workloads(runs, now))
 
     def start(self, decision: Decision) -> None:
+        if decision.spec is not None:
+            raise BackendError("A Slurm cluster cannot run a submitted command; use sbatch.")
         job = self._jobs.get(decision.workload)
         if job is None or job.state in OUTCOMES:
             return
@@ -151,7 +154,8 @@ class SlurmBackend(Backend):
             if job.gpus and job.nodes and job.state in HOLDING_STATES and job.id not in self._jobs:
                 taken.update(spread(job.gpus, expand_hosts(job.nodes)))
         return [
-            Host(node.name, max(node.gpus - taken[node.name], 0), node.state) for node in self._nodes.values()
+            Host(node.name, max(node.gpus - taken[node.name], 0), node.state, NO_COMMANDS)
+            for node in self._nodes.values()
         ]
 
     def _workloads(self, runs: list[JobRun], now: int) -> list[Workload]:

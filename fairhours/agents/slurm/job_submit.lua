@@ -9,6 +9,7 @@ local TRUSTED_UIDS = {[0] = true}
 local MARK = "fairhours"
 -- Slurm's own hold is in use, so an owner's hold becomes this far-off start time.
 local OWNER_HOLD = 2145830400
+local EXCLUSIVE = 0 -- JOB_SHARED_NONE
 local GPU_FIELDS = {"tres_per_node", "tres_per_job", "tres_per_socket", "tres_per_task"}
 local PLACEMENT_FIELDS = {"partition", "req_nodes", "exc_nodes", "features"}
 
@@ -57,7 +58,11 @@ local function check_contract(comment)
 end
 
 function slurm_job_submit(job, partitions, uid)
-  if not (asks_for_gpus(job) and is_chosen(job.partition or default_partition(partitions))) then
+  if not is_chosen(job.partition or default_partition(partitions)) then return slurm.SUCCESS end
+  if not asks_for_gpus(job) then
+    if job.shared == EXCLUSIVE then
+      return refuse("--exclusive takes every GPU of a node, so add --gpus to ask for them")
+    end
     return slurm.SUCCESS
   end
   if is_set(job.het_job_offset) then

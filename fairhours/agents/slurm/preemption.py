@@ -68,8 +68,8 @@ class Preemptions:
 
 
 def _is_due(job: Job, deadline: float, now: float) -> bool:
-    # However a warned job exits, it was preempted: the signal killed it, or it saved and left.
-    return now >= deadline if job.state in HOLDING_STATES else job.state in ("COMPLETED", "FAILED")
+    # A warned job that fails may have died of the warning. One that completes has done its work.
+    return now >= deadline if job.state in HOLDING_STATES else job.state == "FAILED"
 
 
 def _end(job: Job) -> None:

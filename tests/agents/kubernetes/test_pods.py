@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from fairhours.agents.backend import BackendError
+from fairhours.agents.backend import BackendError, Decision
 from fairhours.agents.kubernetes import moves
 from fairhours.agents.kubernetes.api import Api
 from fairhours.agents.kubernetes.backend import KubernetesBackend
@@ -80,6 +80,23 @@ def test_a_gang_of_pods_waits_until_all_are_there_and_then_shares_hosts(bench):
 
     bench.start(id, n2=8, n3=4)
     assert sorted(container.node for container in bench.containers(3)) == ["n2", "n2", "n3"]
+
+
+def test_a_surplus_pod_evicts_a_gang_only_once_one_of_its_own_has_failed(bench):
+    gang = {"fairhours/gang": "ring", "fairhours/gang-size": "2"}
+    id = f"{bench.namespace}.gang.ring"
+    for name in ("a", "b"):
+        bench.create(pod(name, 8, gang))
+    bench.wait(id, "queued")
+    bench.start(id, n1=8, n2=8)
+    first, _ = bench.containers(2)
+
+    bench.create(pod("surplus", 8, gang))
+    bench.restart()  # it lists the pods afresh, so it has seen this one
+    assert [bench.look()[id].state for _ in range(2)] == ["running", "running"]
+
+    first.exit_code = 1
+    bench.wait(id, "stopping")
 
 
 def test_pods_that_take_turns_are_workloads_of_their_own(bench):
@@ -208,3 +225,10 @@ def test_the_agents_own_manifest_is_valid(kubernetes):
         "apply", "--dry-run=server", "--validate=strict", "-f", MANIFESTS / "agent.yaml"
     )
     assert said.startswith("statefulset.apps/agent created")
+
+
+def test_hosts_say_that_they_take_no_submitted_command_and_its_start_fails(bench):
+    bench.look()
+    assert [host.labels for host in bench.hosts.values()] == [{"fairhours/commands": "no"}] * 4
+    with pytest.raises(BackendError, match="cannot run a submitted command"):
+        bench.backend.start(Decision(1, "start", "w1", {"n1": 1}, {}, spec={"command": "true"}))

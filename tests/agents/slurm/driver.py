@@ -3,7 +3,7 @@ from tests.agents.driver import Driver, RecordedRun
 from tests.support.service import wait_until
 
 # Notes the warning and goes on, until a file says that it is done.
-SCRIPT = "trap 'touch $SLURM_JOB_ID.warned' USR1; until [ -e $SLURM_JOB_ID.done ]; do sleep 0.3; done"
+SCRIPT = "trap 'touch $SLURM_JOB_ID.warned' URG; until [ -e $SLURM_JOB_ID.done ]; do sleep 0.3; done"
 
 
 class SlurmDriver(Driver):

@@ -1,11 +1,12 @@
 """The backend against a real Slurm, with the test in the service's place."""
 
+import shlex
 import subprocess
 import time
 
 import pytest
 
-from fairhours.agents.backend import BackendError, NotYet
+from fairhours.agents.backend import BackendError, Decision, NotYet
 from fairhours.agents.slurm import backend as slurm_backend
 from fairhours.agents.slurm import holds
 from fairhours.agents.slurm.backend import SlurmBackend
@@ -102,8 +103,8 @@ def test_a_job_is_no_demand_until_its_dependency_is_met(slurm, bench):
     assert bench.start(second, n1=1).state == "running"
 
 
-def test_a_task_that_the_warning_kills_is_requeued_and_can_move(slurm, bench):
-    script = "touch ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID.up; sleep 600"
+def test_a_task_that_fails_on_the_warning_is_requeued_and_can_move(slurm, bench):
+    script = "trap 'exit 1' URG; touch ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID.up; sleep 600 & wait"
     job = slurm.sbatch(USER, "--gpus=8", "--array=1-2", "--partition=other,gpu", script=script) + "_1"
     bench.start(job, n1=8)
     wait_until((slurm.work / f"{job}.up").exists, "its script runs")
@@ -116,10 +117,37 @@ def test_a_task_that_the_warning_kills_is_requeued_and_can_move(slurm, bench):
     assert bench.outcomes(job) == ["preempted", None]
 
 
+def warned_job(slurm, bench, grace_seconds):
+    """Its script has no trap. The program in it saves on the warning, and goes on until it is done."""
+    program = "trap 'touch $0.saved' URG; touch $0.up; until [ -e $0.done ]; do sleep 0.1; done"
+    job = slurm.sbatch(USER, "--gpus=8", script=f"sh -c {shlex.quote(program)} $SLURM_JOB_ID; true")
+    bench.start(job, n1=8)
+    wait_until((slurm.work / f"{job}.up").exists, "its script runs")
+    bench.stop(job, grace_seconds)
+    wait_until((slurm.work / f"{job}.saved").exists, "it has saved")
+    return job
+
+
+def test_a_script_with_no_trap_outlives_the_warning_and_its_dependents_wait_on(slurm, bench):
+    job = warned_job(slurm, bench, grace_seconds=1)
+    dependent = slurm.sbatch(USER, "--gpus=1", f"--dependency=afterok:{job}")
+    assert slurm.job(job, "State") == "RUNNING"
+
+    bench.wait(job, "queued")
+
+    assert bench.outcomes(job) == ["preempted"]
+    assert slurm.job(dependent, "Dependency") == f"afterok:{job}(unfulfilled)"
+
+
+def test_a_job_that_completes_in_its_grace_period_is_not_run_again(slurm, bench):
+    job = warned_job(slurm, bench, grace_seconds=600)
+    (slurm.work / f"{job}.done").touch()
+    bench.wait(job, "finished")
+    assert (bench.outcomes(job), slurm.job(job, "State")) == (["finished"], "COMPLETED")
+
+
 def test_a_job_that_may_not_be_requeued_ends_when_it_is_preempted(slurm, bench):
-    job = slurm.sbatch(
-        USER, "--gpus=8", "--no-requeue", script="trap '' USR1; touch $SLURM_JOB_ID.up; sleep 600"
-    )
+    job = slurm.sbatch(USER, "--gpus=8", "--no-requeue", script="touch $SLURM_JOB_ID.up; sleep 600")
     bench.start(job, n1=8)
     wait_until((slurm.work / f"{job}.up").exists, "its script runs")
     bench.stop(job, grace_seconds=0)
@@ -214,6 +242,13 @@ def test_an_owner_can_hold_and_release_but_never_start_or_move_a_job(slurm, benc
     assert "heterogeneous" in slurm.as_user(USER, "sbatch", "--gpus=1", ":", "--gpus=2", "--wrap=true").stderr
 
 
+def test_a_whole_node_is_refused_to_a_job_that_does_not_ask_for_its_gpus(slurm, bench):
+    refused = slurm.as_user(USER, "sbatch", "--exclusive", "--wrap=true")
+    assert refused.returncode != 0
+    assert "add --gpus" in refused.stderr
+    assert slurm.sbatch(USER, "--exclusive", "--partition=other", "--hold").isdigit()
+
+
 def test_a_job_that_its_owner_requeues_is_held_again_and_an_admins_hold_stands(slurm, bench):
     job = slurm.sbatch(USER, "--gpus=1")
     bench.start(job, n1=1)
@@ -284,3 +319,10 @@ def test_a_node_drained_in_slurm_is_reported_and_is_not_ours_to_resume(slurm, be
     assert [host.state for host in bench.hosts.values()] == ["draining", "down", "up", "up"]
     with pytest.raises(BackendError, match="a disk"):
         bench.backend.resume(decision("resume", n1=8))
+
+
+def test_hosts_say_that_they_take_no_submitted_command_and_its_start_fails(bench):
+    bench.look()
+    assert [host.labels for host in bench.hosts.values()] == [{"fairhours/commands": "no"}] * 4
+    with pytest.raises(BackendError, match="cannot run a submitted command"):
+        bench.backend.start(Decision(1, "start", "w1", {"n1": 1}, {}, spec={"command": "true"}))
