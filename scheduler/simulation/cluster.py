@@ -62,6 +62,7 @@ class SimulatedCluster:
         self.ended = 0  # workloads that have left for good
         self._live: dict[str, _Live] = {}
         self._followers: dict[str, list[tuple[Life, int]]] = defaultdict(list)
+        self._awaiting_victims: list[tuple[_Live, Start]] = []
         self._repairs: dict[str, int] = {}
         self._events: list[tuple[int, Step, int, Callable[..., bool], tuple[Any, ...]]] = []
         self._event_numbers = count()
@@ -100,9 +101,14 @@ class SimulatedCluster:
         for resize in plan.resizes:
             live = self._live[resize.workload]
             self._schedule(due, Step.STOP, self._resize, live, live.run, resize)
+        # With no delay, a live tick still comes between a victim's end and the start that waited for it.
+        ready, self._awaiting_victims = self._awaiting_victims, []
         for start in plan.starts:
             live = self._live[start.workload]
             live.start = start
+            waits = start.victims and not self.options.start_delay
+            (self._awaiting_victims if waits else ready).append((live, start))
+        for live, start in ready:
             self._schedule(due, Step.START, self._start, live, start)
         for host in plan.drained:
             if host in self._repairs:
@@ -153,8 +159,10 @@ class SimulatedCluster:
         if live.life.runs:
             live.work_left += self.options.restart_cost * max(1, live.facts.gpus)
         self._begin_run(live, start.hosts, self.now + start.protected_seconds, start.reason.code)
-        # The plan that made this start already counted on it. Only a slow or elastic one leaves more to do.
-        return self.options.start_delay > self.options.tick or bool(live.facts.min_gpus)
+        # The plan that made this start already counted on it, unless others have come between.
+        delay = self.options.start_delay
+        overtaken = delay > self.options.tick or bool(start.victims and not delay)
+        return overtaken or bool(live.facts.min_gpus)
 
     def _finish(self, live: _Live, run: SimulatedRun) -> bool:
         if live.run is not run:

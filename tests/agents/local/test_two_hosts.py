@@ -101,7 +101,8 @@ def test_a_cancelled_command_is_signalled(fairhours, work):
     wait_until((work / "ready").exists, "it runs")
     assert fairhours("cancel", id).code == 0
     once(fairhours, id, state="cancelled")
-    assert fairhours("logs", id).out.endswith("goodbye\n")
+    # If its run had not been reported yet, it counts as cancelled at once and is stopped afterwards.
+    wait_until(lambda: fairhours("logs", id).out.endswith("goodbye\n"), "it has said goodbye")
 
 
 def test_an_elastic_gang_gives_up_a_host_and_takes_it_back(fairhours, work):
